@@ -1,0 +1,1 @@
+"""Sharded DHSL-Cu: a recommender for multi-behaviour logs."""

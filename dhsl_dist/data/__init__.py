@@ -1,0 +1,1 @@
+"""The prepared dataset: its settings, its manifest and one rank's share of it."""

@@ -1,0 +1,75 @@
+"""The layout of a prepared dataset, and the manifest that describes it."""
+
+import json
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from dhsl_dist.errors import UserError, require
+
+FORMAT = "dhsl-dist dataset"
+FORMAT_VERSION = 1
+MANIFEST = "manifest.json"
+
+# Values of an edge's `split` column.
+TRAIN, VALID, TEST = 0, 1, 2
+
+# A pair's behaviours are the bits of one int32.
+MAX_BEHAVIORS = 31
+
+
+def nodes_dir(dataset: Path, side: str) -> Path:
+    """Parquet parts of `node` (int32, ascending), `id` (string) and optional `attributes`."""
+    return dataset / side
+
+
+def edges_dir(dataset: Path, behavior: int) -> Path:
+    """Parquet parts of `user`, `item` (int32) and `split` (int8), sorted by user, then item."""
+    return dataset / "edges" / f"behavior-{behavior:02d}"
+
+
+@dataclass(frozen=True)
+class Manifest:
+    rows_read: int
+    rows_skipped: int
+    users: int
+    items: int
+    behaviors: dict[str, int]  # name to distinct pairs; the order gives each its number
+    pairs: int  # distinct pairs over all behaviours
+    target: str | None
+    splits: dict[str, int]  # target pairs (any pair without a target) in train, valid and test
+    user_attributes: int  # width; 0 for none
+    item_attributes: int
+    fingerprint: str  # of the contents: equal for equal ids, edges, splits and attributes
+    source: dict[str, Any]  # the files and settings it was made from
+    summary: dict[str, Any]  # figures for people
+
+    @property
+    def target_index(self) -> int | None:
+        return None if self.target is None else list(self.behaviors).index(self.target)
+
+    def write(self, dataset: Path) -> None:
+        fields = {"format": FORMAT, "format_version": FORMAT_VERSION, **asdict(self)}
+        (dataset / MANIFEST).write_text(json.dumps(fields, indent=2), encoding="utf-8")
+
+    @classmethod
+    def read(cls, dataset: Path) -> "Manifest":
+        return cls(**read_versioned(dataset / MANIFEST, FORMAT, FORMAT_VERSION))
+
+
+def read_versioned(path: Path, kind: str, version: int) -> dict[str, Any]:
+    """The fields of a JSON file that must be of this format and version."""
+    try:
+        fields = json.loads(path.read_bytes())
+    except (OSError, ValueError) as error:
+        raise UserError(f"{path.parent} is not a readable {kind}: {error}") from error
+    require(
+        isinstance(fields, dict) and fields.pop("format", None) == kind,
+        f"{path.parent} is not a {kind}",
+    )
+    found = fields.pop("format_version", None)
+    require(
+        found == version,
+        f"{path} has format version {found} and this release reads {version}: upgrade dhsl-dist",
+    )
+    return fields
