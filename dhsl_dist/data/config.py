@@ -1,0 +1,151 @@
+"""The `data.*` settings: which log to read, how to read it, and how to split it."""
+
+import codecs
+from dataclasses import dataclass, field
+from typing import Any
+
+from dhsl_dist.errors import UserError, require
+
+SPLIT_KINDS = ("random", "time", "last", "rows")
+NO_COLUMN = "none"
+
+
+@dataclass
+class ColumnsConfig:
+    """Each is a column's name or 0-based position. Usual names need no setting."""
+
+    user: Any = None  # who acted
+    item: Any = None  # on what
+    behavior: Any = None  # how; `none` reads every row as the same behaviour
+    time: Any = None  # when; read only by the `time` and `last` splits
+    rating: Any = None  # read only with data.min_rating
+
+    def __post_init__(self) -> None:
+        for role, column in vars(self).items():
+            _require_column(column, f"data.columns.{role}")
+
+
+@dataclass
+class SplitConfig:
+    kind: str = "random"  # random, time (one cut for all), last (per user) or rows (leaks)
+    valid: float = 0.05  # share held out for validation
+    test: float = 0.1  # share held out for the test
+    valid_from: Any = None  # with kind=time: when validation starts, in place of its share
+    test_from: Any = None  # with kind=time: when the test starts, in place of its share
+
+    def __post_init__(self) -> None:
+        require(
+            self.kind in SPLIT_KINDS,
+            f"data.split.kind must be one of {', '.join(SPLIT_KINDS)}, not {self.kind!r}",
+        )
+        for key, share in (("valid", self.valid), ("test", self.test)):
+            require(0 <= share < 1, f"data.split.{key} must be from 0 to below 1, not {share}")
+        require(
+            self.valid + self.test < 1,
+            "data.split.valid and data.split.test leave nothing to train on",
+        )
+        require(
+            self.kind == "time" or (self.valid_from is None and self.test_from is None),
+            "data.split.valid_from and data.split.test_from need data.split.kind=time",
+        )
+
+    @property
+    def needs_time(self) -> bool:
+        return self.kind in ("time", "last")
+
+
+@dataclass
+class AttributesConfig:
+    """Numbers that describe users or items, one row each."""
+
+    input: Any = None  # a file, folder, glob, URL or list of them
+    id: Any = None  # the id column's name or position; usual names need no setting
+    first_id: int | None = None  # for a file with no id column: row r has the id first_id + r
+    columns: list[Any] = field(default_factory=list)  # those to use; empty means all the others
+
+
+@dataclass
+class DownloadConfig:
+    """Published files. An input that is named in `files` is taken from `source`."""
+
+    source: str | None = None  # a URL, or a local folder that holds the files
+    files: dict[str, str] = field(default_factory=dict)  # path under the source to its SHA-256
+    cache: str | None = None  # where downloads are kept; unset means the user's cache folder
+
+    def __post_init__(self) -> None:
+        require(self.source or not self.files, "data.download.files needs data.download.source")
+
+
+@dataclass
+class DataConfig:
+    input: Any = None  # a file, folder, glob, URL or list of them
+    dir: str | None = None  # the prepared dataset
+    target: Any = None  # the behaviour to predict; unset means any interaction
+    columns: ColumnsConfig = field(default_factory=ColumnsConfig)
+    split: SplitConfig = field(default_factory=SplitConfig)
+
+    encoding: str = "utf-8"  # of text files
+    separator: str | None = None  # between fields; unset means detected
+    quote: str = '"'  # around fields; empty where quotes are ordinary text
+    header: bool | None = None  # whether the first row names the columns; unset means detected
+    time_format: str | None = None  # such as %d/%m/%Y %H:%M; unset reads unambiguous spellings
+    missing: list[str] = field(  # what stands for no value, besides an empty field
+        default_factory=lambda: ["NA", "N/A", "#N/A", "<NA>", "NULL", "null", "\\N"]
+        + ["NaN", "nan", "None"]
+    )
+
+    rename: dict[Any, Any] = field(default_factory=dict)  # behaviour in the log to its new name
+    keep: list[Any] = field(default_factory=list)  # behaviours (new names) to keep; empty means all
+    min_rating: float | None = None  # skip rows that are rated lower
+    min_user_interactions: int = 1  # drop users with fewer distinct items
+    min_item_interactions: int = 1  # drop items with fewer distinct users
+
+    user_attributes: AttributesConfig = field(default_factory=AttributesConfig)
+    item_attributes: AttributesConfig = field(default_factory=AttributesConfig)
+    download: DownloadConfig = field(default_factory=DownloadConfig)
+
+    scheduler: str | None = None  # tcp://... of a running Dask cluster; unset starts a local one
+    workers: int | None = None  # threads of the local cluster; unset fits the cores and memory
+    block_bytes: int = 32 * 2**20  # of input in one task
+    partition_rows: int = 2**21  # about the most events in one partition
+    hash_salt: int = 0  # change it only when a message asks for that
+
+    def __post_init__(self) -> None:
+        _require_paths(self.input, "data.input")
+        for side in ("user", "item"):
+            key, attributes = f"data.{side}_attributes", getattr(self, f"{side}_attributes")
+            _require_paths(attributes.input, f"{key}.input")
+            for column in (attributes.id, *attributes.columns):
+                _require_column(column, f"{key}.id and each of {key}.columns")
+            require(
+                attributes.id is None or attributes.first_id is None,
+                f"set {key}.id or {key}.first_id, not both",
+            )
+        require(
+            isinstance(self.target, str | int | None),
+            f"data.target must name one behaviour, not {self.target!r}",
+        )
+        counts = ("min_user_interactions", "min_item_interactions", "block_bytes", "partition_rows")
+        for key in (*counts, "workers"):
+            value = getattr(self, key)
+            require(value is None or value >= 1, f"data.{key} must be at least 1, not {value}")
+        require(self.separator != "", "data.separator must not be empty")
+        require(len(self.quote.encode()) <= 1, "data.quote must be one ASCII character, or empty")
+        try:
+            codecs.lookup(self.encoding)
+        except LookupError:
+            raise UserError(f"data.encoding={self.encoding} is not a known encoding") from None
+
+
+def _require_column(column: Any, key: str) -> None:
+    require(
+        isinstance(column, str | None) or (type(column) is int and column >= 0),
+        f"{key} must be a column's name or 0-based position, not {column!r}",
+    )
+
+
+def _require_paths(paths: Any, key: str) -> None:
+    require(
+        not isinstance(paths, dict | bool) and paths not in ("", []),
+        f"{key} must be a file, folder, glob, URL or a list of them, not {paths!r}",
+    )
