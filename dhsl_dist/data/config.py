@@ -8,6 +8,7 @@ from dhsl_dist.errors import UserError, require
 
 SPLIT_KINDS = ("random", "time", "last", "rows")
 NO_COLUMN = "none"
+MISSING = ("NA", "N/A", "#N/A", "<NA>", "NULL", "null", "\\N", "NaN", "nan", "None")
 
 
 @dataclass
@@ -87,12 +88,10 @@ class DataConfig:
     encoding: str = "utf-8"  # of text files
     separator: str | None = None  # between fields; unset means detected
     quote: str = '"'  # around fields; empty where quotes are ordinary text
+    backslash_escapes: bool | None = None  # whether \" stands for a quote; unset means detected
     header: bool | None = None  # whether the first row names the columns; unset means detected
     time_format: str | None = None  # such as %d/%m/%Y %H:%M; unset reads unambiguous spellings
-    missing: list[str] = field(  # what stands for no value, besides an empty field
-        default_factory=lambda: ["NA", "N/A", "#N/A", "<NA>", "NULL", "null", "\\N"]
-        + ["NaN", "nan", "None"]
-    )
+    missing: list[str] = field(default_factory=lambda: [*MISSING])  # these mean an empty field
 
     rename: dict[Any, Any] = field(default_factory=dict)  # behaviour in the log to its new name
     keep: list[Any] = field(default_factory=list)  # behaviours (new names) to keep; empty means all

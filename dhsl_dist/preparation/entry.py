@@ -1,0 +1,92 @@
+"""The package's two verbs. Each imports its machinery only once there is work for it."""
+
+import json
+from collections.abc import Callable
+from dataclasses import asdict
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING, Any
+
+from dhsl_dist.data.config import DataConfig
+from dhsl_dist.data.manifest import Manifest
+from dhsl_dist.errors import UserError, require
+from dhsl_dist.preparation.files import Inputs, find_files, find_inputs
+from dhsl_dist.preparation.folder import DatasetFolder
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+DEMO: dict[str, Any] = {"users": 2_000, "items": 1_000, "events": 40_000}
+
+# Settings that say where and how fast the work is done, and leave its result alone.
+NEUTRAL_SETTINGS = {"input", "dir", "download", "scheduler", "workers", "block_bytes"}
+
+
+def prepare(
+    config: DataConfig, directory: Path, seed: int, report: Callable[[str], None] = print
+) -> Manifest:
+    """Make `directory` hold the dataset of `config.input`, or of a generated shop without one."""
+    folder = DatasetFolder(directory)
+    inputs = find_inputs(config, folder, report)
+    source = _describe_source(config, inputs, seed)
+    if config.input is None:
+        report("No data.input was given, so the data is a generated demo shop.")
+
+    def is_current(manifest: Manifest) -> bool:
+        return manifest.source == source and all(file.version for file in inputs.all)
+
+    try:
+        manifest = folder.manifest()
+        if manifest is None or not is_current(manifest):
+            with folder.locked() as scratch:
+                manifest = folder.manifest()  # another process may have done the work meanwhile
+                if manifest is None or not is_current(manifest):
+                    require(
+                        inputs.events or manifest is None or manifest.source.get("generated"),
+                        f"{directory} holds a real dataset, which the demo will not replace: "
+                        "set data.input, or another data.dir",
+                    )
+                    manifest = _build(config, inputs, seed, source, scratch, report)
+                    folder.replace_with(scratch / "dataset")
+                    return manifest
+    except OSError as error:
+        raise UserError(f"could not prepare {directory}: {error}") from error
+    report(f"Reusing {directory}: the input and settings are unchanged.")
+    return manifest
+
+
+def read_pairs(config: DataConfig, path: str, report: Callable[[str], None] = print) -> "pa.Table":
+    """A test file's `user` and `item`, with `behavior` and `label` where it has them."""
+    from dhsl_dist.preparation.pairs import read_pair_files
+
+    with TemporaryDirectory() as scratch:
+        return read_pair_files(find_files(path), config, Path(scratch), report)
+
+
+def _describe_source(config: DataConfig, inputs: Inputs, seed: int) -> dict[str, Any]:
+    settings = {key: value for key, value in asdict(config).items() if key not in NEUTRAL_SETTINGS}
+    source = {
+        "generated": None if inputs.events else DEMO,
+        "files": [{"name": file.name, "version": file.version} for file in inputs.all],
+        "settings": settings,
+        "seed": seed,
+    }
+    return json.loads(json.dumps(source, default=str))  # as it will read back from the manifest
+
+
+def _build(
+    config: DataConfig,
+    inputs: Inputs,
+    seed: int,
+    source: dict[str, Any],
+    scratch: Path,
+    report: Callable[[str], None],
+) -> Manifest:
+    from dhsl_dist.preparation.generate import generate_shop
+    from dhsl_dist.preparation.pipeline import build_dataset
+
+    if not inputs.events:
+        generate_shop(scratch / "demo", **DEMO)
+        demo = [file._replace(name="the demo shop") for file in find_files(scratch / "demo")]
+        inputs = inputs._replace(events=demo)
+    return build_dataset(config, inputs, seed, source, scratch, report)

@@ -1,0 +1,1 @@
+"""One small class for each file format, all behind `TableFile`."""

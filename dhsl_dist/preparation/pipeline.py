@@ -1,0 +1,260 @@
+"""The steps from files to a dataset.
+
+Each step maps a task over blocks or partitions. Rows travel through the scratch folder, and only
+counts come back to this process.
+"""
+
+import hashlib
+import json
+import shutil
+from collections.abc import Callable
+from dataclasses import replace
+from itertools import accumulate
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from dhsl_dist.data.config import DataConfig
+from dhsl_dist.data.manifest import Manifest
+from dhsl_dist.errors import UserError, require
+from dhsl_dist.preparation import attributes, edges, events, incidence, nodes, split, summary
+from dhsl_dist.preparation.cluster import Cluster, open_cluster
+from dhsl_dist.preparation.events import SIDES, behavior_name
+from dhsl_dist.preparation.files import InputFile, Inputs
+from dhsl_dist.preparation.formats.table import BadValue
+from dhsl_dist.preparation.spill import MAX_PARTITIONS
+from dhsl_dist.preparation.values import as_times
+
+MAX_NODES = 2**31 - 1  # dense ids are int32
+
+
+def build_dataset(
+    config: DataConfig,
+    inputs: Inputs,
+    seed: int,
+    source: dict[str, Any],
+    scratch: Path,
+    report: Callable[[str], None],
+) -> Manifest:
+    """Write the whole dataset into `scratch / "dataset"`."""
+    with open_cluster(config, scratch) as cluster:
+        run = Preparation(config, cluster, scratch)
+        run.read_attributes(inputs.attributes)
+        run.read_events(inputs.events, report)
+        run.build_graph()
+        run.write_edges(seed)
+        run.write_nodes()
+    manifest = run.write_manifest(source)
+    for line in summary.describe_dataset(manifest):
+        report(line)
+    return manifest
+
+
+class Preparation:
+    """One pass through the steps, in the order of the methods. It holds what each has found."""
+
+    def __init__(self, config: DataConfig, cluster: Cluster, scratch: Path) -> None:
+        self.config, self.map, self.scratch = config, cluster.map, scratch
+        self.dataset = scratch / "dataset"
+        self.target = None if config.target is None else behavior_name(config.target)
+        self.set_cuts = _time_setting(config, "valid_from"), _time_setting(config, "test_from")
+        self.checksums: dict[str, int] = {}
+        self.summary: dict[str, Any] = {
+            "split": config.split.kind,
+            "attributes": {},
+            "warnings": [],
+        }
+
+    def read_attributes(self, files: dict[str, list[InputFile]]) -> None:
+        self.attributes = {}
+        for side in (side for side in SIDES if files[side]):
+            key = f"data.{side}_attributes"
+            require(
+                len(files[side]) == 1
+                or getattr(self.config, f"{side}_attributes").first_id is None,
+                f"{key}.first_id numbers the rows of one file, and {key}.input names several",
+            )
+            jobs = self._with_scratch(f"{side}-attributes", files[side])
+            read = self.map("attributes", attributes.spill_attributes, jobs, side, self.config)
+            require(
+                all(file.columns == read[0].columns for file in read),
+                f"the files of {key}.input have different columns: choose with {key}.columns",
+            )
+            spills = [path for file in read for path in file.spills]
+            require(spills, f"{key}.input has no rows")
+            self.attributes[side] = replace(read[0], spills=spills)
+
+    def read_events(self, files: list[InputFile], report: Callable[[str], None]) -> None:
+        opened = self.map(
+            "opening", events.open_log, self._with_scratch("files", files), self.config
+        )
+        logs = [file[0] for file in opened if file]
+        events.require_same_roles(logs)
+        for line in summary.describe_logs(logs):
+            report(line)
+
+        blocks = [(log, block) for log, blocks in filter(None, opened) for block in blocks]
+        self.tally, self.spills = events.Tally(), []
+        jobs = self._with_scratch("blocks", blocks)
+        for tally, folders in self.map("reading", events.spill_events, jobs, self.config):
+            self.tally.add(tally)
+            self.spills += folders
+        shutil.rmtree(self.scratch / "files", ignore_errors=True)
+
+        name = files[0].name if len(files) == 1 else "data.input"
+        require(self.tally.rows, f"{name} has no rows")
+        self.summary["warnings"] += events.unknown_behaviors(self.config, self.tally)
+        rows = summary.describe_rows(self.tally.rows, self.tally.skipped)
+        require(self.tally.behaviors, f"{name} has no usable rows: {rows}")
+        events.require_few_behaviors(self.tally.behaviors, name)
+        self.names = sorted(self.tally.behaviors)
+        require(
+            self.target in (None, *self.names),
+            f"data.target={self.config.target} is not a behaviour here: {', '.join(self.names)}",
+        )
+
+    def build_graph(self) -> None:
+        config = self.config
+        needed = -(-(self.tally.rows - self.tally.skipped.total()) // config.partition_rows)
+        graph = edges.Graph(self.scratch, min(2 ** (needed - 1).bit_length(), MAX_PARTITIONS))
+        parts = graph.parts
+        counts = self.map("edges", edges.build_edges, parts, graph, self.spills, self.names, config)
+        all_pairs = self.pairs = sum(count.pairs for count in counts)
+
+        # Dropping a user can leave an item too rare, and the reverse: repeat until nothing goes.
+        settled = config.min_user_interactions == config.min_item_interactions == 1
+        while True:
+            items = self.map(
+                "items", edges.collect_items, parts, graph, config.min_item_interactions
+            )
+            if settled:
+                break
+            counts = self.map(
+                "filtering", edges.drop_rare, parts, graph, config.min_user_interactions
+            )
+            shutil.rmtree(graph.folder, ignore_errors=True)
+            graph, pairs = graph.next, sum(count.pairs for count in counts)
+            settled, self.pairs = pairs == self.pairs, pairs
+
+        self.graph = graph
+        self.nodes = {"user": [count.users for count in counts], "item": items}
+        for side, sizes in self.nodes.items():
+            require(
+                sum(sizes) <= MAX_NODES, f"there are more {side}s than the limit, {MAX_NODES:,}"
+            )
+        totals = sum(count.by_behavior for count in counts)
+        self.behaviors = {name: int(totals[n]) for n, name in enumerate(self.names) if totals[n]}
+        require(
+            self.pairs and self.target in (None, *self.behaviors),
+            "data.min_user_interactions and data.min_item_interactions leave nothing to predict",
+        )
+        self.summary["rare_pairs"] = all_pairs - self.pairs
+        self.summary["partition_edges"] = [int(count.by_behavior.sum()) for count in counts]
+
+    def write_edges(self, seed: int) -> None:
+        graph, splitter = self.graph, self._splitter(seed)
+        behaviors = [self.names.index(name) for name in self.behaviors]
+        shared = graph, self._first_nodes("user"), behaviors, splitter, self.dataset
+        written = self.map("splitting", incidence.write_edges, graph.parts, *shared)
+        self.checksums["edges"] = sum(part.checksum for part in written)
+        self.splits = {
+            name: sum(part.splits[name] for part in written) for name in incidence.SPLITS
+        }
+        require(
+            self.splits["train"],
+            f"the split leaves nothing to train on ({self.splits}): hold out less with data.split",
+        )
+        warm = self.map("checking", incidence.count_warm_test_pairs, graph.parts, graph)
+        self.summary["cold_test_pairs"] = self.splits["test"] - sum(warm)
+        self.summary["cuts"] = {
+            name: summary.describe_time(cut)
+            for name, cut in zip(("valid", "test"), splitter.cuts, strict=True)
+        }
+
+    def write_nodes(self) -> None:
+        for side in SIDES:
+            shared = self.graph, self.spills, self._first_nodes(side), self._measure(side)
+            written = self.map(
+                f"{side} ids",
+                nodes.write_nodes,
+                self.graph.parts,
+                side,
+                *shared,
+                self.config.hash_salt,
+                self.dataset,
+            )
+            self.checksums[side] = sum(part.checksum for part in written)
+            self.summary["warnings"] += nodes.odd_spellings(side, written)
+
+    def write_manifest(self, source: dict[str, Any]) -> Manifest:
+        for draft in self.dataset.rglob("*.draft"):  # left by a worker that was killed
+            draft.unlink()
+        users, items = (sum(self.nodes[side]) for side in SIDES)
+        widths = {side: len(found.columns) for side, found in self.attributes.items()}
+        contents = [
+            self.behaviors,
+            self.target,
+            [total % 2**64 for total in self.checksums.values()],
+        ]
+        figures = {
+            "density": self.pairs / (users * items),
+            "skipped": dict(sorted(self.tally.skipped.items())),
+        }
+        manifest = Manifest(
+            rows_read=self.tally.rows,
+            rows_skipped=self.tally.skipped.total(),
+            users=users,
+            items=items,
+            behaviors=self.behaviors,
+            pairs=self.pairs,
+            target=self.target,
+            splits=self.splits,
+            user_attributes=widths.get("user", 0),
+            item_attributes=widths.get("item", 0),
+            fingerprint=hashlib.sha256(json.dumps(contents).encode()).hexdigest()[:32],
+            source=source,
+            summary=figures | self.summary,
+        )
+        manifest.write(self.dataset)
+        return manifest
+
+    def _splitter(self, seed: int) -> split.Splitter:
+        target = None if self.target is None else self.names.index(self.target)
+        splitter = split.Splitter(self.config.split, seed, target)
+        if self.config.split.kind != "time":
+            return splitter
+        share = split.TIME_SAMPLE / (self.behaviors[self.target] if self.target else self.pairs)
+        times = self.map("times", split.sample_times, self.graph.parts, self.graph, splitter, share)
+        cuts = split.place_cuts(np.concatenate(times), self.config.split, *self.set_cuts)
+        require(cuts[0] <= cuts[1], "data.split.valid_from is after the start of the test period")
+        return replace(splitter, cuts=cuts)
+
+    def _measure(self, side: str) -> tuple[attributes.Attributes, attributes.Moments] | None:
+        if (found := self.attributes.get(side)) is None:
+            return None
+        first, *others = self.map(
+            "scaling", attributes.measure, self.graph.parts, self.graph, found
+        )
+        moments = sum(others, first)
+        require(moments.nodes, f"no id in data.{side}_attributes is that of a {side} in the log")
+        self.summary["attributes"][side] = {"columns": found.columns, "nodes": moments.nodes}
+        return found, moments
+
+    def _first_nodes(self, side: str) -> list[int]:
+        return [0, *accumulate(self.nodes[side])]
+
+    def _with_scratch(self, step: str, work: list[Any]) -> list[tuple[Any, Path]]:
+        return [(each, self.scratch / step / str(number)) for number, each in enumerate(work)]
+
+
+def _time_setting(config: DataConfig, key: str) -> int | None:
+    if (setting := getattr(config.split, key)) is None:
+        return None
+    try:
+        return as_times(pa.array([str(setting)]), missing=[], time_format=None)[0].as_py()
+    except BadValue as error:
+        raise UserError(
+            f"data.split.{key}={setting} must be epoch seconds or a time such as 2024-03-31T12:00"
+        ) from error
