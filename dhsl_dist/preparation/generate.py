@@ -13,16 +13,6 @@ from dhsl_dist.errors import require
 # Each step of the funnel with the chance that the step before it leads there.
 FUNNEL = {"view": 1.0, "cart": 0.3, "buy": 0.55}
 SIDE_BEHAVIORS = ["like", "share", "review", "search", "compare", "ask", "coupon", "follow", "gift"]
-    "favorite",
-    "share",
-    "review",
-    "search",
-    "compare",
-    "question",
-    "coupon",
-    "follow",
-    "gift",
-]
 SIDE_CHANCE = 0.08  # that a view leads to any one of them
 IN_TASTE = 0.85  # share of views that fall in one of the user's two clusters
 START, DAYS = 1_704_067_200, 90  # from 1 January 2024
