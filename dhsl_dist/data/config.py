@@ -105,7 +105,7 @@ class DataConfig:
 
     scheduler: str | None = None  # tcp://... of a running Dask cluster; unset starts a local one
     workers: int | None = None  # threads of the local cluster; unset fits the cores and memory
-    block_bytes: int = 32 * 2**20  # of input in one task
+    block_bytes: int = 24 * 2**20  # of input in one task
     partition_rows: int = 2**21  # about the most events in one partition
     hash_salt: int = 0  # change it only when a message asks for that
 

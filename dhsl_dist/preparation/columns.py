@@ -11,6 +11,7 @@ from dhsl_dist.data.manifest import MAX_BEHAVIORS
 from dhsl_dist.errors import UserError, require
 from dhsl_dist.preparation.formats.table import TableFile
 
+SIDES = ("user", "item")
 Roles = dict[str, int]  # a role to its column's position
 
 _USERS = ["user", "customer", "cust", "visitor", "client", "member", "shopper", "buyer", "reviewer"]
@@ -142,7 +143,7 @@ def _by_position(table: TableFile, chosen: Roles, unset: list[str]) -> Roles:
     roles = {}
     if width == 3 and spare and "behavior" in unset and _could_be_behaviors(table.sample()[2]):
         roles["behavior"] = spare.pop()
-    ends = {role: position for position, role in enumerate(("user", "item")) if role in unset}
+    ends = {role: position for position, role in enumerate(SIDES) if role in unset}
     if ends and (spare or set(ends.values()) & set(chosen.values())):
         raise column_error(
             table,

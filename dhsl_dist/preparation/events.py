@@ -1,35 +1,23 @@
-"""Step 1: read the log block by block, and spill its events for their users' partitions."""
+"""Step 1: read the log block by block, and spill its usable rows for their users' partitions."""
 
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from dhsl_dist.data.config import DataConfig
-from dhsl_dist.data.manifest import MAX_BEHAVIORS
-from dhsl_dist.errors import UserError, require
-from dhsl_dist.preparation.columns import Roles, find_roles
-from dhsl_dist.preparation.files import InputFile
-from dhsl_dist.preparation.formats.opening import open_table
-from dhsl_dist.preparation.formats.table import BadValue, Block, TableFile
-from dhsl_dist.preparation.ids import distinct_text, keys_of
+from dhsl_dist.errors import UserError
+from dhsl_dist.preparation import behaviors
+from dhsl_dist.preparation.columns import SIDES
+from dhsl_dist.preparation.formats.table import BadValue, Block
+from dhsl_dist.preparation.ids import as_text, encode_ids, keys_of, trimmed_text
+from dhsl_dist.preparation.logs import Log
 from dhsl_dist.preparation.spill import spill
 from dhsl_dist.preparation.values import as_numbers, as_times
-
-SIDES = ("user", "item")
-ONLY_BEHAVIOR = "interaction"
-
-
-class Log(NamedTuple):
-    """A file, and what its columns mean."""
-
-    table: TableFile
-    roles: Roles
 
 
 @dataclass
@@ -38,37 +26,14 @@ class Tally:
 
     rows: int = 0
     skipped: Counter[str] = field(default_factory=Counter)  # by reason
-    spellings: set[str] = field(default_factory=set)  # behaviours, before renaming and keeping
+    found_behaviors: set[str] = field(default_factory=set)  # before data.rename and data.keep
     behaviors: set[str] = field(default_factory=set)  # of the rows that are kept
 
     def add(self, other: "Tally") -> None:
         self.rows += other.rows
         self.skipped += other.skipped
-        self.spellings |= other.spellings
+        self.found_behaviors |= other.found_behaviors
         self.behaviors |= other.behaviors
-
-
-def behavior_name(value: object) -> str:
-    return str(value).strip().lower()
-
-
-def open_log(job: tuple[InputFile, Path], config: DataConfig) -> tuple[Log, list[Block]] | None:
-    """Understand one file and cut it into blocks. None if it is empty."""
-    file, scratch = job
-    table = open_table(file, config, scratch)
-    if not table.stored_columns:
-        return None
-    required = [*SIDES]
-    required += ["time"] if config.split.needs_time else []
-    required += ["rating"] if config.min_rating is not None else []
-    settings = {
-        role: setting
-        for role, setting in vars(config.columns).items()
-        if role in (*required, "behavior") or setting is not None
-    }
-    roles = find_roles(table, settings, required)
-    used = {role: position for role, position in roles.items() if role in (*required, "behavior")}
-    return Log(table, used), list(table.blocks(config.block_bytes))
 
 
 def spill_events(
@@ -97,115 +62,95 @@ def read_events(
     first_row = 0
     for arrays in log.table.read(block, list(log.roles.values())):
         try:
-            yield _clean(dict(zip(log.roles, arrays, strict=True)), log, config, tally)
+            yield _Batch(dict(zip(log.roles, arrays, strict=True)), log, config, tally).clean()
         except BadValue as error:
             raise UserError(f"{log.table.place(block, first_row + error.row)}: {error}") from error
         first_row += len(arrays[0])
 
 
-def _clean(
-    columns: dict[str, pa.Array], log: Log, config: DataConfig, tally: Tally
-) -> dict[str, pa.Array]:
-    kept = np.ones(len(columns["user"]), bool)
-    tally.rows += len(kept)
+class _Batch:
+    """Rows on their way through the checks. A skipped row counts under its first fault."""
 
-    def skip(reason: str, rows: np.ndarray) -> None:
-        if count := int(np.count_nonzero(kept & rows)):
-            tally.skipped[reason] += count
-            kept[rows] = False
+    def __init__(
+        self, columns: dict[str, pa.Array], log: Log, config: DataConfig, tally: Tally
+    ) -> None:
+        self.columns, self.log, self.config, self.tally = columns, log, config, tally
+        self.kept = np.ones(len(columns["user"]), bool)
 
-    def where(flags: pa.Array, codes: np.ndarray) -> np.ndarray:
-        """Flags of the distinct values, for each row."""
-        if not flags.true_count:
-            return np.zeros(len(codes), bool)
-        return flags.fill_null(False).to_numpy(zero_copy_only=False)[codes]
+    def clean(self) -> dict[str, pa.Array]:
+        self.tally.rows += len(self.kept)
+        events = {**self._ids(), "behavior": self._behaviors()}
+        if "rating" in self.columns:
+            self._skip_low_ratings()
+        if "time" in self.columns:
+            events["time"] = self._times()
+        if "label" in self.columns:
+            events["label"] = self._labels()
+        if not self.kept.all():
+            events = {role: values.filter(self.kept) for role, values in events.items()}
+        used = np.flatnonzero(np.bincount(events["behavior"].indices.to_numpy()))
+        self.tally.behaviors.update(events["behavior"].dictionary.take(used).to_pylist())
+        return events
 
-    def of_kept_rows(role: str) -> pa.Array:
-        return columns[role] if kept.all() else pc.if_else(kept, columns[role], None)
+    def _ids(self) -> dict[str, pa.Array]:
+        encoded = {side: encode_ids(self.columns[side], self.config.missing) for side in SIDES}
+        if self.log.table.has_names:  # files joined by `cat` repeat their header
+            is_user_name, is_item_name = (
+                _by_row(pc.equal(ids, self.log.column(side)), codes)
+                for side, (ids, codes) in encoded.items()
+            )
+            self._skip("a repeated header", is_user_name & is_item_name)
+        return {side: self._present(*encoded[side], f"no {side}") for side in SIDES}
 
-    text = {side: distinct_text(columns[side], config.missing) for side in SIDES}
-    if log.table.has_names:  # files joined by `cat` repeat their header
-        user_name, item_name = (
-            where(pc.equal(ids, log.table.columns[log.roles[side]]), codes)
-            for side, (ids, codes) in text.items()
-        )
-        skip("a repeated header", user_name & item_name)
-    for side, (ids, codes) in text.items():
-        skip(f"no {side}", where(ids.is_null(), codes))
+    def _behaviors(self) -> pa.Array:
+        if "behavior" not in self.columns:
+            codes = np.zeros(len(self.kept), np.int32)
+            return pa.DictionaryArray.from_arrays(codes, [behaviors.ONLY_BEHAVIOR])
+        encoded = as_text(self._column("behavior")).dictionary_encode(null_encoding="encode")
+        codes = encoded.indices.to_numpy()
+        spellings = trimmed_text(encoded.dictionary, self.config.missing)
+        self._skip("no behaviour", _by_row(spellings.is_null(), codes))
 
-    if "behavior" in columns:
-        spellings, codes = distinct_text(of_kept_rows("behavior"), config.missing)
-        skip("no behaviour", where(spellings.is_null(), codes))
-        names = _rename_and_keep(spellings, log, config, tally)
-        skip("a behaviour outside data.keep", where(names.is_null(), codes))
-        text["behavior"] = names, codes
-    else:
-        text["behavior"] = pa.array([ONLY_BEHAVIOR]), np.zeros(len(kept), np.int32)
+        found = [text and behaviors.behavior_name(text) for text in spellings.to_pylist()]
+        names = behaviors.final_names(found, self.config)
+        where = f"column {self.log.column('behavior')!r} of {self.log.table.name}"
+        behaviors.require_few(set(filter(None, names)), where)
+        self.tally.found_behaviors.update(filter(None, found))
+        return self._present(pa.array(names, pa.string()), codes, "a behaviour outside data.keep")
 
-    events = {}
-    if "rating" in columns:
-        ratings = as_numbers(of_kept_rows("rating"), config.missing)
-        skip("no rating", np.isnan(ratings))
-        skip("a rating below data.min_rating", ratings < config.min_rating)
-    if "time" in columns:
-        events["time"] = as_times(of_kept_rows("time"), config.missing, config.time_format)
-        skip("no time", events["time"].is_null().to_numpy(zero_copy_only=False))
-    if "label" in columns:
-        labels = as_numbers(of_kept_rows("label"), config.missing)
-        if (wrong := kept & ~np.isin(labels, (0, 1))).any():
+    def _skip_low_ratings(self) -> None:
+        ratings = as_numbers(self._column("rating"), self.config.missing)
+        self._skip("no rating", np.isnan(ratings))
+        self._skip("a rating below data.min_rating", np.less(ratings, self.config.min_rating or 0))
+
+    def _times(self) -> pa.Array:
+        times = as_times(self._column("time"), self.config.missing, self.config.time_format)
+        self._skip("no time", times.is_null().to_numpy(zero_copy_only=False))
+        return times
+
+    def _labels(self) -> pa.Array:
+        labels = as_numbers(self._column("label"), self.config.missing)
+        if (wrong := self.kept & ~np.isin(labels, (0, 1))).any():
             raise BadValue(int(wrong.argmax()), "a label must be 0 or 1")
-        events["label"] = pa.array(labels == 1).cast(pa.int8())
+        return pa.array((labels == 1).astype(np.int8))
 
-    for role, (values, codes) in text.items():
-        events[role] = pa.DictionaryArray.from_arrays(codes, values.fill_null(""), safe=False)
-    if not kept.all():
-        events = {role: values.filter(kept) for role, values in events.items()}
-    behavior = events["behavior"]
-    used = np.flatnonzero(np.bincount(behavior.indices.to_numpy()))
-    tally.behaviors.update(behavior.dictionary.take(used).to_pylist())
-    return events
+    def _column(self, role: str) -> pa.Array:
+        """With nulls in the rows already skipped, whose other values need not make sense."""
+        values = self.columns[role]
+        return values if self.kept.all() else pc.if_else(self.kept, values, None)
 
+    def _present(self, text: pa.Array, codes: np.ndarray, reason: str) -> pa.Array:
+        self._skip(reason, _by_row(text.is_null(), codes))
+        return pa.DictionaryArray.from_arrays(codes, text.fill_null(""), safe=False)
 
-def _rename_and_keep(spellings: pa.Array, log: Log, config: DataConfig, tally: Tally) -> pa.Array:
-    """The final name of each spelling of a behaviour; null for one that is not kept."""
-    rename = {behavior_name(old): behavior_name(new) for old, new in config.rename.items()}
-    keep = {behavior_name(name) for name in config.keep}
-    found = [spelling and behavior_name(spelling) for spelling in spellings.to_pylist()]
-    tally.spellings.update(filter(None, found))
-    renamed = [rename.get(name, name) for name in found]
-    names = [name if name in keep or not keep else None for name in renamed]
-    column = log.table.columns[log.roles["behavior"]]
-    require_few_behaviors(set(filter(None, names)), f"column {column!r} of {log.table.name}")
-    return pa.array(names, pa.string())
+    def _skip(self, reason: str, rows: np.ndarray) -> None:
+        if count := int(np.count_nonzero(self.kept & rows)):
+            self.tally.skipped[reason] += count
+            self.kept &= ~rows
 
 
-def require_few_behaviors(names: set[str], where: str) -> None:
-    require(
-        len(names) <= MAX_BEHAVIORS,
-        f"{where} holds more than the limit of {MAX_BEHAVIORS} behaviours "
-        f"({', '.join(sorted(names)[:5])}, ...). Choose some with data.keep, merge them with "
-        "data.rename, or set data.columns.behavior to another column or to none",
-    )
-
-
-def require_same_roles(logs: list[Log]) -> None:
-    for log in logs[1:]:
-        require(
-            log.roles.keys() == logs[0].roles.keys(),
-            f"{logs[0].table.name} has columns for {', '.join(logs[0].roles)}, but "
-            f"{log.table.name} for {', '.join(log.roles)}: the files must agree",
-        )
-
-
-def unknown_behaviors(config: DataConfig, tally: Tally) -> list[str]:
-    """Warnings for names in data.rename and data.keep that the log never uses: likely misspelt."""
-    renamed = {behavior_name(new) for new in config.rename.values()}
-    unknown = {
-        "rename": set(map(behavior_name, config.rename)) - tally.spellings,
-        "keep": set(map(behavior_name, config.keep)) - tally.spellings - renamed,
-    }
-    return [
-        f"data.{key} names {name!r}, which is not a behaviour in the log"
-        for key, names in unknown.items()
-        for name in sorted(names)
-    ]
+def _by_row(flags: pa.Array, codes: np.ndarray) -> np.ndarray:
+    """From a flag for each distinct value to one for each row."""
+    if not flags.true_count:
+        return np.zeros(len(codes), bool)
+    return flags.fill_null(False).to_numpy(zero_copy_only=False)[codes]

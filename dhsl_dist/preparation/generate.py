@@ -95,10 +95,10 @@ class _Shop:
 
         happened = np.ones((events, len(self.names)), bool)
         keenness = np.where(in_taste, 1.0, 0.3)  # a stray view seldom leads anywhere
-        for step, name in enumerate(self.names[1:], start=1):
-            follows = happened[:, step - 1 if name in FUNNEL else 0]
+        for column, name in enumerate(self.names[1:], start=1):
+            follows = happened[:, column - 1 if name in FUNNEL else 0]
             chance = FUNNEL.get(name, SIDE_CHANCE) * keenness
-            happened[:, step] = follows & (random.random(events) < chance)
+            happened[:, column] = follows & (random.random(events) < chance)
         visit, step = (index[:events] for index in np.nonzero(happened))
         time = self.moments(events)[visit] + 60 * step
         order = np.argsort(time, kind="stable")

@@ -37,18 +37,22 @@ def trimmed_text(values: pa.Array, missing: list[str]) -> pa.Array:
     return pc.if_else(pc.is_in(text, pa.array(["", *missing])), None, text)
 
 
-def distinct_text(values: pa.Array, missing: list[str]) -> tuple[pa.Array, np.ndarray]:
-    """A column's different values as `trimmed_text`, and each row's index in them."""
-    if not pa.types.is_integer(values.type):
-        values = as_text(values)
-    encoded = pc.dictionary_encode(values, null_encoding="encode")
-    text = trimmed_text(encoded.dictionary, missing)
-    codes = encoded.indices.to_numpy()
-    too_long = pc.greater(pc.binary_length(text), MAX_ID_BYTES)
-    if (first := pc.index(too_long, True).as_py()) >= 0:
-        problem = f"a value is longer than the limit of {MAX_ID_BYTES:,} bytes"
-        raise BadValue(int(np.argmax(codes == first)), problem)
-    return text, codes
+def encode_ids(values: pa.Array, missing: list[str]) -> tuple[pa.Array, np.ndarray]:
+    """A column's ids as `trimmed_text`, with few repeats left, and each row's index among them.
+
+    Equal ids meet by sorting their hashes: a hash table of millions of ids is twice as slow.
+    """
+    text = as_text(values).fill_null("")
+    if (row := pc.index(pc.greater(pc.binary_length(text), MAX_ID_BYTES), True).as_py()) >= 0:
+        raise BadValue(row, f"an id is longer than the limit of {MAX_ID_BYTES:,} bytes")
+    row_bits = np.uint64(2 ** len(text).bit_length() - 1)
+    packed = (keys_of(text, salt=0) & ~row_bits) | np.arange(len(text), dtype=np.uint64)
+    packed.sort()
+    order = (packed & row_bits).view(np.int64)
+    text = text.take(order)
+    starts = np.ones(len(text), bool)
+    starts[1:] = pc.not_equal(text[1:], text[:-1]).to_numpy(zero_copy_only=False)
+    return trimmed_text(text.filter(starts), missing), _run_numbers(starts, order)
 
 
 def keys_of(ids: pa.Array, salt: int) -> np.ndarray:
@@ -89,13 +93,11 @@ def checksum(first: np.ndarray, second: np.ndarray) -> int:
 
 
 def rank(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """As np.unique with return_inverse, but sorting only the distinct keys."""
-    encoded = pc.dictionary_encode(pa.array(keys))
-    distinct = encoded.dictionary.to_numpy()
-    order = np.argsort(distinct)
-    ranks = np.empty(len(order), np.int32)
-    ranks[order] = np.arange(len(order), dtype=np.int32)
-    return distinct[order], ranks.take(encoded.indices.to_numpy())
+    """The distinct keys in ascending order, and each row's index among them (int32)."""
+    order = np.argsort(keys)
+    keys = keys.take(order)
+    starts = run_starts(keys)
+    return keys[starts], _run_numbers(starts, order)
 
 
 def run_starts(*columns: np.ndarray) -> np.ndarray:
@@ -105,3 +107,10 @@ def run_starts(*columns: np.ndarray) -> np.ndarray:
     for column in columns:
         starts[1:] |= column[1:] != column[:-1]
     return starts
+
+
+def _run_numbers(starts: np.ndarray, order: np.ndarray) -> np.ndarray:
+    """For each row in its first place, the number of the run that `order` sorted it into."""
+    numbers = np.empty(len(order), np.int32)
+    numbers[order] = np.cumsum(starts, dtype=np.int32) - 1
+    return numbers

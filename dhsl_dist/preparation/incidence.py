@@ -5,12 +5,11 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from dhsl_dist.data.manifest import TEST, TRAIN, VALID, edges_dir
 from dhsl_dist.preparation.edges import Edges, Graph
-from dhsl_dist.preparation.ids import checksum, run_starts
+from dhsl_dist.preparation.ids import checksum, rank, run_starts
 from dhsl_dist.preparation.spill import Partition, atomically, gather, save
 from dhsl_dist.preparation.split import Splitter
 
@@ -51,17 +50,20 @@ def write_edges(
 
 
 def write_part(table: pa.Table, folder: Path, part: Partition) -> None:
+    """Sorted integers are stored as differences, which takes about half the space."""
+    deltas = {field.name: "DELTA_BINARY_PACKED" for field in table.schema if field.type == "int32"}
     with atomically(folder / part.file_name) as draft:
-        pq.write_table(table, draft, row_group_size=ROW_GROUP_ROWS, use_dictionary=["split"])
+        pq.write_table(
+            table, draft, ROW_GROUP_ROWS, use_dictionary=["split"], column_encoding=deltas
+        )
 
 
 def count_warm_test_pairs(part: Partition, graph: Graph) -> int:
     """Of the test pairs on this partition's items, those whose both ends are seen in training."""
     warmth = gather(graph.paths("warmth"), part)
     keys, trained, test_pairs = (column.to_numpy(zero_copy_only=False) for column in warmth.columns)
-    return int(
-        test_pairs[pc.is_in(keys, pa.array(keys[trained])).to_numpy(zero_copy_only=False)].sum()
-    )
+    _, item = rank(keys)
+    return int(test_pairs[np.bincount(item, trained)[item] > 0].sum())
 
 
 def _pairs(edges: Edges, chosen: np.ndarray) -> np.ndarray:

@@ -8,11 +8,12 @@ import pyarrow as pa
 
 from dhsl_dist.data.config import NO_COLUMN, DataConfig
 from dhsl_dist.errors import require
-from dhsl_dist.preparation.columns import find_roles, simplify
-from dhsl_dist.preparation.events import SIDES, Log, Tally, read_events, require_same_roles
+from dhsl_dist.preparation.columns import SIDES, find_roles, simplify
+from dhsl_dist.preparation.events import Tally, read_events
 from dhsl_dist.preparation.files import InputFile
 from dhsl_dist.preparation.formats.opening import open_table
 from dhsl_dist.preparation.formats.table import TableFile
+from dhsl_dist.preparation.logs import Log, require_same_roles
 from dhsl_dist.preparation.summary import describe_rows
 
 

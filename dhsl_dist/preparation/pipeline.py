@@ -20,10 +20,12 @@ from dhsl_dist.data.config import DataConfig
 from dhsl_dist.data.manifest import Manifest
 from dhsl_dist.errors import UserError, require
 from dhsl_dist.preparation import attributes, edges, events, incidence, nodes, split, summary
+from dhsl_dist.preparation.behaviors import behavior_name, require_few, unknown_names
 from dhsl_dist.preparation.cluster import Cluster, open_cluster
-from dhsl_dist.preparation.events import SIDES, behavior_name
+from dhsl_dist.preparation.columns import SIDES
 from dhsl_dist.preparation.files import InputFile, Inputs
 from dhsl_dist.preparation.formats.table import BadValue
+from dhsl_dist.preparation.logs import open_log, require_same_roles
 from dhsl_dist.preparation.spill import MAX_PARTITIONS
 from dhsl_dist.preparation.values import as_times
 
@@ -87,11 +89,9 @@ class Preparation:
             self.attributes[side] = replace(read[0], spills=spills)
 
     def read_events(self, files: list[InputFile], report: Callable[[str], None]) -> None:
-        opened = self.map(
-            "opening", events.open_log, self._with_scratch("files", files), self.config
-        )
+        opened = self.map("opening", open_log, self._with_scratch("files", files), self.config)
         logs = [file[0] for file in opened if file]
-        events.require_same_roles(logs)
+        require_same_roles(logs)
         for line in summary.describe_logs(logs):
             report(line)
 
@@ -105,10 +105,10 @@ class Preparation:
 
         name = files[0].name if len(files) == 1 else "data.input"
         require(self.tally.rows, f"{name} has no rows")
-        self.summary["warnings"] += events.unknown_behaviors(self.config, self.tally)
+        self.summary["warnings"] += unknown_names(self.tally.found_behaviors, self.config)
         rows = summary.describe_rows(self.tally.rows, self.tally.skipped)
         require(self.tally.behaviors, f"{name} has no usable rows: {rows}")
-        events.require_few_behaviors(self.tally.behaviors, name)
+        require_few(self.tally.behaviors, name)
         self.names = sorted(self.tally.behaviors)
         require(
             self.target in (None, *self.names),
@@ -144,7 +144,7 @@ class Preparation:
             require(
                 sum(sizes) <= MAX_NODES, f"there are more {side}s than the limit, {MAX_NODES:,}"
             )
-        totals = sum(count.by_behavior for count in counts)
+        totals = np.sum([count.by_behavior for count in counts], axis=0)
         self.behaviors = {name: int(totals[n]) for n, name in enumerate(self.names) if totals[n]}
         require(
             self.pairs and self.target in (None, *self.behaviors),

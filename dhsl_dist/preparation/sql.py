@@ -17,4 +17,4 @@ def select(expression: str, values: pa.Array, **parameters: Any) -> pa.Array:
         database.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
         database.register("input", pa.table({"value": values}))
         result = database.execute(f"SELECT {expression} FROM input", parameters)
-        return result.to_arrow_table().column(0).combine_chunks()
+        return pa.table(result.to_arrow_table()).column(0).combine_chunks()

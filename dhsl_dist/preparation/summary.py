@@ -5,7 +5,8 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from dhsl_dist.data.manifest import Manifest
-from dhsl_dist.preparation.events import ONLY_BEHAVIOR, Log
+from dhsl_dist.preparation.behaviors import ONLY_BEHAVIOR
+from dhsl_dist.preparation.logs import Log
 from dhsl_dist.preparation.split import NEVER
 
 

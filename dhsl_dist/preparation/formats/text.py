@@ -21,9 +21,12 @@ class TextFile(TableFile):
     def blocks(self, size: int) -> Iterator[Block]:
         with self.path.open("rb") as file:
             start = file.seek(self._start)
-            while self._skip_rows(file, size):
+            while self._skip_rows(file, min(size, SAMPLE_BYTES)):  # small reads stay in cache
+                if file.tell() - start >= size:
+                    yield Block(start, file.tell())
+                    start = file.tell()
+            if file.tell() > start:
                 yield Block(start, file.tell())
-                start = file.tell()
 
     def place(self, block: Block, row: int) -> str:
         # Empty lines and quoted newlines earlier in the block make this a lower bound.

@@ -1,0 +1,38 @@
+"""The names of behaviours: normalised, renamed and chosen."""
+
+from collections.abc import Iterator
+
+from dhsl_dist.data.config import DataConfig
+from dhsl_dist.data.manifest import MAX_BEHAVIORS
+from dhsl_dist.errors import require
+
+ONLY_BEHAVIOR = "interaction"  # of a log with no behaviour column
+
+
+def behavior_name(value: object) -> str:
+    return str(value).strip().lower()
+
+
+def final_names(found: list[str | None], config: DataConfig) -> list[str | None]:
+    """Each name after data.rename; None for one that data.keep leaves out."""
+    rename = {behavior_name(old): behavior_name(new) for old, new in config.rename.items()}
+    keep = {behavior_name(name) for name in config.keep}
+    renamed = [name and rename.get(name, name) for name in found]
+    return [name if name in keep or not keep else None for name in renamed]
+
+
+def unknown_names(found: set[str], config: DataConfig) -> Iterator[str]:
+    """Warnings for names in data.rename and data.keep that the log never uses: likely misspelt."""
+    after_renaming = set(final_names([*found], config))
+    for key, known in (("rename", found), ("keep", after_renaming)):
+        for name in sorted(set(map(behavior_name, getattr(config, key))) - known):
+            yield f"data.{key} names {name!r}, which is none of {', '.join(sorted(found)[:12])}"
+
+
+def require_few(names: set[str], where: str) -> None:
+    require(
+        len(names) <= MAX_BEHAVIORS,
+        f"{where} holds more than the limit of {MAX_BEHAVIORS} behaviours "
+        f"({', '.join(sorted(names)[:5])}, ...). Choose some with data.keep, merge them with "
+        "data.rename, or set data.columns.behavior to another column or to none",
+    )

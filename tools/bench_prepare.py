@@ -1,0 +1,156 @@
+"""Time preparation beside an in-memory pandas script that does the same work.
+
+    python tools/bench_prepare.py            # 50,000 and 10M events
+    python tools/bench_prepare.py --large    # and 100M, without pandas (needs 12 GB of disk)
+
+Each contestant is a whole process, imports included, and they take turns. Memory is the peak of
+the resident sizes summed over the process tree.
+"""
+
+import argparse
+import json
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, NamedTuple
+
+SMALL, LARGE = 50_000, 100_000_000
+COUNTS = ("rows_read", "users", "items", "behaviors", "pairs")
+
+
+class Run(NamedTuple):
+    seconds: float
+    cpu_seconds: float
+    peak_bytes: int
+    counts: dict[str, Any]
+
+
+def prepare_with_dhsl(log: Path, output: Path) -> None:
+    from dhsl_dist.data.config import DataConfig
+    from dhsl_dist.preparation import prepare
+
+    prepare(DataConfig(input=str(log)), output, seed=0)
+
+
+def prepare_with_pandas(log: Path, output: Path) -> None:
+    """Text ids, id maps, distinct sorted edges by behaviour, a split by pair, Parquet out."""
+    import numpy as np
+    import pandas as pd
+    import pyarrow as pa
+    from pyarrow import csv
+
+    # pd.read_csv(engine="pyarrow") would parse 007 as 7 before making it text, and is slower.
+    names = ["user", "item", "behavior"]
+    options = csv.ConvertOptions(
+        column_types=dict.fromkeys(names, pa.string()),
+        include_columns=names,
+        strings_can_be_null=True,
+    )
+    events = csv.read_csv(log, convert_options=options).to_pandas(types_mapper=pd.ArrowDtype)
+    rows_read, events = len(events), events.dropna()
+    user, users = pd.factorize(events["user"], sort=True)
+    item, items = pd.factorize(events["item"], sort=True)
+    behavior, behaviors = pd.factorize(events["behavior"], sort=True)
+    del events
+
+    edges = pd.DataFrame({"pair": user * len(items) + item, "behavior": behavior.astype("int8")})
+    edges = edges.drop_duplicates().sort_values("pair")
+    pair_number = edges["pair"].diff().ne(0).cumsum().to_numpy() - 1
+    chance = np.random.default_rng(0).random(pair_number[-1] + 1)
+    edges["split"] = ((chance < 0.15).astype("int8") + (chance < 0.1))[pair_number]
+    edges["user"], edges["item"] = (c.astype("int32") for c in divmod(edges["pair"], len(items)))
+
+    output.mkdir()
+    sizes = {}
+    for number, name in enumerate(behaviors):
+        chosen = edges.loc[edges["behavior"] == number, ["user", "item", "split"]]
+        chosen.to_parquet(output / f"edges-{number}.parquet", index=False)
+        sizes[name] = len(chosen)
+    for side, ids in (("users", users), ("items", items)):
+        pd.DataFrame({"id": ids}).to_parquet(output / f"{side}.parquet")
+    counts = rows_read, len(users), len(items), sizes, len(chance)
+    (output / "manifest.json").write_text(json.dumps(dict(zip(COUNTS, counts, strict=True))))
+
+
+CONTESTANTS = {"dhsl-dist": prepare_with_dhsl, "pandas": prepare_with_pandas}
+
+
+def measure(contestant: str, log: Path) -> Run:
+    import psutil
+
+    output = log.parent / "prepared"
+    command = [sys.executable, __file__, "--run", contestant, str(log), str(output)]
+    before, start, peak = os.times(), time.perf_counter(), 0
+    with psutil.Popen(command, stdout=subprocess.DEVNULL) as process:
+        while process.poll() is None:
+            with suppress(psutil.NoSuchProcess):
+                tree = [process, *process.children(recursive=True)]
+                peak = max(peak, sum(member.memory_info().rss for member in tree))
+            time.sleep(0.05)
+    seconds, after = time.perf_counter() - start, os.times()
+    if process.returncode:
+        sys.exit(f"{contestant} failed on {log}")
+    manifest = json.loads((output / "manifest.json").read_text())
+    shutil.rmtree(output)
+    cpu = (
+        after.children_user + after.children_system - before.children_user - before.children_system
+    )
+    return Run(seconds, cpu, peak, {key: manifest[key] for key in COUNTS})
+
+
+def compare(events: int, contestants: list[str], repeats: int, scratch: Path | None) -> float:
+    """Print the figures for one size of log, and return our median time."""
+    from dhsl_dist.preparation.generate import generate_shop
+
+    with TemporaryDirectory(dir=scratch) as folder:
+        log = generate_shop(Path(folder), events // 20, events // 100, events, format="csv")
+        print(f"{events:,} events, {log.stat().st_size / 1e6:,.0f} MB of CSV")
+        turns = [[measure(name, log) for name in contestants] for _ in range(repeats)]
+    if any(run.counts != turns[0][0].counts for turn in turns for run in turn):
+        sys.exit(f"the contestants disagree: {turns}")
+    for name, runs in zip(contestants, zip(*turns, strict=True), strict=True):
+        print(
+            f"  {name:10} {spread([run.seconds for run in runs])} s, "
+            f"{statistics.median(run.cpu_seconds for run in runs):.1f} CPU s, "
+            f"peak {max(run.peak_bytes for run in runs) / 2**30:.2f} GiB"
+        )
+    if len(contestants) == 2:
+        ratios = [theirs.seconds / ours.seconds for ours, theirs in turns]
+        print(f"  pandas takes {spread(ratios)} times as long")
+    return statistics.median(turn[0].seconds for turn in turns)
+
+
+def spread(values: list[float]) -> str:
+    return f"{statistics.median(values):.2f} ({min(values):.2f} to {max(values):.2f})"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("--events", type=int, default=10_000_000, help="size of the main log")
+    parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--large", action="store_true", help="also run 100M events, once")
+    parser.add_argument("--scratch", type=Path, help="a folder on disk for the logs")
+    parser.add_argument("--run", nargs=3, help=argparse.SUPPRESS)
+    arguments = parser.parse_args()
+    if arguments.run:
+        contestant, log, output = arguments.run
+        CONTESTANTS[contestant](Path(log), Path(output))
+        return
+
+    compare(SMALL, [*CONTESTANTS], arguments.repeats, arguments.scratch)
+    main_seconds = compare(arguments.events, [*CONTESTANTS], arguments.repeats, arguments.scratch)
+    if arguments.large:
+        ratio = compare(LARGE, ["dhsl-dist"], 1, arguments.scratch) / main_seconds
+        print(f"  {ratio:.1f} times as long as {arguments.events:,} events")
+
+
+if __name__ == "__main__":
+    main()
