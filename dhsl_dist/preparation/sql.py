@@ -16,5 +16,5 @@ def select(expression: str, values: pa.Array, **parameters: Any) -> pa.Array:
     with connect() as database:
         database.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
         database.register("input", pa.table({"value": values}))
-        result = database.execute(f"SELECT {expression} FROM input", parameters)
-        return pa.table(result.to_arrow_table()).column(0).combine_chunks()
+        result = database.sql(f"SELECT {expression} FROM input", params=parameters)
+        return result.to_arrow_table().column(0).combine_chunks()
