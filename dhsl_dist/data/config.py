@@ -8,7 +8,7 @@ from dhsl_dist.errors import UserError, require
 
 SPLIT_KINDS = ("random", "time", "last", "rows")
 NO_COLUMN = "none"
-MISSING = ("NA", "N/A", "#N/A", "<NA>", "NULL", "null", "\\N", "NaN", "nan", "None")
+MISSING = ("NA", "N/A", "n/a", "#N/A", "<NA>", "NULL", "null", "\\N", "NaN", "nan", "None")
 
 
 @dataclass
@@ -93,8 +93,8 @@ class DataConfig:
     time_format: str | None = None  # such as %d/%m/%Y %H:%M; unset reads unambiguous spellings
     missing: list[str] = field(default_factory=lambda: [*MISSING])  # these mean an empty field
 
-    rename: dict[Any, Any] = field(default_factory=dict)  # behaviour in the log to its new name
-    keep: list[Any] = field(default_factory=list)  # behaviours (new names) to keep; empty means all
+    rename: Any = None  # behaviours in the log to their new names, as in {pv: view, 4: buy}
+    keep: Any = None  # the behaviours to keep, by their new names; unset means all
     min_rating: float | None = None  # skip rows that are rated lower
     min_user_interactions: int = 1  # drop users with fewer distinct items
     min_item_interactions: int = 1  # drop items with fewer distinct users
@@ -124,6 +124,12 @@ class DataConfig:
             isinstance(self.target, str | int | None),
             f"data.target must name one behaviour, not {self.target!r}",
         )
+        require(
+            isinstance(self.rename, dict | None),
+            f"data.rename must map names to names, as in {{pv:view,4:buy}}, not {self.rename!r}",
+        )
+        self.rename = self.rename or {}
+        self.keep = [self.keep] if isinstance(self.keep, str | int) else list(self.keep or [])
         counts = ("min_user_interactions", "min_item_interactions", "block_bytes", "partition_rows")
         for key in (*counts, "workers"):
             value = getattr(self, key)

@@ -84,6 +84,7 @@ def spill_attributes(job: tuple[InputFile, Path], side: str, config: DataConfig)
     positions = [find_column(table, column, f"{key}.columns") for column in settings.columns]
     positions = positions or [p for p in range(len(table.stored_columns)) if p not in id_column]
     require(positions, f"{file.name} has no column besides the id: check data.separator")
+    table.require_uncut(positions + id_column)
 
     spills: list[Path] = []
     next_id = settings.first_id

@@ -1,5 +1,6 @@
 """The names of behaviours: normalised, renamed and chosen."""
 
+import unicodedata
 from collections.abc import Iterator
 
 from dhsl_dist.data.config import DataConfig
@@ -10,7 +11,7 @@ ONLY_BEHAVIOR = "interaction"  # of a log with no behaviour column
 
 
 def behavior_name(value: object) -> str:
-    return str(value).strip().lower()
+    return unicodedata.normalize("NFKC", str(value)).strip().lower()
 
 
 def final_names(found: list[str | None], config: DataConfig) -> list[str | None]:

@@ -3,13 +3,14 @@
 import logging
 import sys
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
 import dask
 from dask.system import CPU_COUNT
-from distributed import Client, KilledWorker, LocalCluster, as_completed
+from distributed import Client, KilledWorker, Scheduler, SpecCluster, Worker, as_completed
 from distributed.comm import inproc
 from distributed.system import MEMORY_LIMIT
 from tqdm import tqdm
@@ -46,7 +47,7 @@ class Cluster:
         try:
             done = as_completed(futures, with_results=True, loop=self._client.loop)
             for future, result in tqdm(done, title, len(futures), leave=False, disable=hidden):
-                if isinstance(result, UserError | OSError):
+                if isinstance(result, UserError | OSError | CancelledError):
                     self._client.cancel(futures)
                     raise result
                 results[future.key] = result
@@ -55,6 +56,8 @@ class Cluster:
                 f"workers keep dying at the step '{title}', most likely for lack of memory: lower "
                 "data.block_bytes and data.partition_rows"
             ) from error
+        except CancelledError as error:
+            raise UserError(f"the Dask scheduler was lost at the step '{title}'") from error
         return [results[future.key] for future in futures]
 
 
@@ -87,18 +90,22 @@ def open_cluster(config: DataConfig, scratch: Path) -> Iterator[Cluster]:
         yield Cluster(client)
 
 
-def _local_cluster(threads: int | None, scratch: Path) -> LocalCluster:
-    """Threads, not processes: Arrow and NumPy release the GIL, and threads start at once."""
+def _local_cluster(threads: int | None, scratch: Path) -> SpecCluster:
+    """Threads, not processes: Arrow and NumPy release the GIL, and threads start at once.
+
+    Not LocalCluster, whose worker listens on all addresses unless it is given a dashboard.
+    """
     inproc.global_manager._ip = "127.0.0.1"  # or Dask looks for a route to the internet, and warns
-    return LocalCluster(
-        processes=False,
-        n_workers=1,
-        threads_per_worker=threads or max(1, min(CPU_COUNT, MEMORY_LIMIT // MEMORY_PER_THREAD)),
-        memory_limit=0,  # a paused worker would wait for ever: Dask holds nothing it could spill
-        local_directory=str(scratch),
+    private = {"protocol": "inproc://", "dashboard": False, "dashboard_address": "127.0.0.1:0"}
+    worker = {
+        "nthreads": threads or max(1, min(CPU_COUNT, MEMORY_LIMIT // MEMORY_PER_THREAD)),
+        "memory_limit": 0,  # a paused worker would wait for ever: Dask holds nothing it could spill
+        "local_directory": str(scratch),
+    }
+    return SpecCluster(
+        scheduler={"cls": Scheduler, "options": private | {"port": 0}},
+        workers={"local": {"cls": Worker, "options": private | worker}},
         silence_logs=logging.CRITICAL,
-        dashboard_address=None,
-        scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
     )
 
 

@@ -42,30 +42,31 @@ USUAL_NAMES: dict[str, list[list[str]]] = {
     "rating": [["rating", "ratings", "stars", "overall", "bookrating"]],
     "label": [["label"]],
 }
-_ALL_USUAL_NAMES = {name for groups in USUAL_NAMES.values() for group in groups for name in group}
 
 
 def simplify(name: str) -> str:
     return re.sub(r"[\W_]", "", name.lower())
 
 
-def count_known_names(row: Sequence[str], config: DataConfig) -> int:
-    """How many different cells of a row are column names: usual ones, or those in the settings."""
-    settings = [
-        *vars(config.columns).values(),
-        config.user_attributes.id,
-        config.item_attributes.id,
-    ]
-    chosen = {simplify(s) for s in settings if isinstance(s, str) and not s.isdecimal()}
-    return len({simplify(cell) for cell in row} & (_ALL_USUAL_NAMES | chosen) - {"", NO_COLUMN})
+def sides_named(row: Sequence[str], config: DataConfig) -> int:
+    """For how many of user and item a row holds a column name: a usual one, or one that is set."""
+    cells = {simplify(cell) for cell in row if not cell.isdecimal()} - {""}
+
+    def names(side: str) -> set[str]:
+        settings = getattr(config.columns, side), getattr(config, f"{side}_attributes").id
+        chosen = {simplify(setting) for setting in settings if isinstance(setting, str)}
+        return chosen.union(*USUAL_NAMES[side])
+
+    return sum(not cells.isdisjoint(names(side)) for side in SIDES)
 
 
 def find_roles(table: TableFile, settings: dict[str, Any], required: Collection[str]) -> Roles:
     """Place each role of `settings` by its setting, else by its usual name, else by position."""
     require(
         len(table.columns) > 1,
-        f"{table.name} has one column ({table.columns[0][:80]!r}). If it has more, set "
-        "data.separator, as in data.separator='::'; a title is allowed only above a header",
+        f"{table.name} has one column ({table.columns[0][:80]!r}). If it has more, an unusual "
+        "separator or a stray quote hides them: set data.separator, as in data.separator=::. "
+        "A title is allowed only above a header",
     )
     roles = {
         role: find_column(table, setting, f"data.columns.{role}")
@@ -89,6 +90,7 @@ def find_roles(table: TableFile, settings: dict[str, Any], required: Collection[
         len(set(roles.values())) == len(roles),
         f"data.columns gives one column of {table.name} two roles: {roles}",
     )
+    table.require_uncut([position for role, position in roles.items() if role != "time"])
     return {role: roles[role] for role in settings if role in roles}
 
 
@@ -138,10 +140,11 @@ def column_error(table: TableFile, problem: str, advice: str) -> UserError:
 
 def _by_position(table: TableFile, chosen: Roles, unset: list[str]) -> Roles:
     """With no header, the columns are user, item and perhaps behaviour, if nothing else is left."""
-    width = len(table.stored_columns)
-    spare = set(range(2, width)) - set(chosen.values())
+    sample = table.sample()[: len(table.stored_columns)]
+    filled = {p for p, values in enumerate(sample) if any(values.to_pylist())}
+    spare = filled - {0, 1, *chosen.values()}
     roles = {}
-    if width == 3 and spare and "behavior" in unset and _could_be_behaviors(table.sample()[2]):
+    if spare == {2} == filled - {0, 1} and "behavior" in unset and _could_be_behaviors(sample[2]):
         roles["behavior"] = spare.pop()
     ends = {role: position for position, role in enumerate(SIDES) if role in unset}
     if ends and (spare or set(ends.values()) & set(chosen.values())):

@@ -28,12 +28,18 @@ class Tally:
     skipped: Counter[str] = field(default_factory=Counter)  # by reason
     found_behaviors: set[str] = field(default_factory=set)  # before data.rename and data.keep
     behaviors: set[str] = field(default_factory=set)  # of the rows that are kept
+    time_span: list[int] = field(default_factory=list)  # first and last, where times are read
+
+    def cover(self, times: list[int]) -> None:
+        if times := self.time_span + times:
+            self.time_span = [min(times), max(times)]
 
     def add(self, other: "Tally") -> None:
         self.rows += other.rows
         self.skipped += other.skipped
         self.found_behaviors |= other.found_behaviors
         self.behaviors |= other.behaviors
+        self.cover(other.time_span)
 
 
 def spill_events(
@@ -126,6 +132,8 @@ class _Batch:
     def _times(self) -> pa.Array:
         times = as_times(self._column("time"), self.config.missing, self.config.time_format)
         self._skip("no time", times.is_null().to_numpy(zero_copy_only=False))
+        if self.kept.any():
+            self.tally.cover([*pc.min_max(times).as_py().values()])
         return times
 
     def _labels(self) -> pa.Array:

@@ -17,7 +17,7 @@ from dhsl_dist.preparation.incidence import write_part
 from dhsl_dist.preparation.spill import Partition, gather
 
 # Spellings that tell of ids which went through a spreadsheet or a float column.
-SPELLINGS = {"whole": r"^\d+$", "float": r"^\d+\.0$", "rounded": r"^\d[.,]\d+[eE]\+\d+$"}
+SPELLINGS = {"float": r"^\d+\.0$", "rounded": r"^\d[.,]\d+[eE]\+\d+$"}
 
 
 @dataclass(frozen=True)
@@ -61,11 +61,9 @@ def odd_spellings(side: str, written: list[WrittenNodes]) -> Iterator[str]:
     found = {name: example for part in written for name, example in part.spellings.items()}
     if "rounded" in found:
         yield f"{side} ids like {found['rounded']} look rounded, which merges different {side}s"
-    if "float" in found and "whole" in found:
-        yield (
-            f"some {side} ids are like {found['whole']} and some like {found['float']}; "
-            f"ids are text, so 7 and 7.0 are two {side}s"
-        )
+    if "float" in found:
+        example = found["float"]
+        yield f"{side} ids are text, kept as written: {example} is not the same as {example[:-2]}"
 
 
 def _ids_of(keys: np.ndarray, seen: pa.Array, salt: int) -> pa.Array:

@@ -168,10 +168,8 @@ class Preparation:
         )
         warm = self.map("checking", incidence.count_warm_test_pairs, graph.parts, graph)
         self.summary["cold_test_pairs"] = self.splits["test"] - sum(warm)
-        self.summary["cuts"] = {
-            name: summary.describe_time(cut)
-            for name, cut in zip(("valid", "test"), splitter.cuts, strict=True)
-        }
+        self.summary["times"] = summary.describe_times(self.tally.time_span, splitter.cuts)
+        self.summary["warnings"] += summary.odd_times(self.tally.time_span)
 
     def write_nodes(self) -> None:
         for side in SIDES:

@@ -15,6 +15,7 @@ import pyarrow as pa
 
 PARTITION_BITS = 12
 MAX_PARTITIONS = 2**PARTITION_BITS
+MAX_OPEN = 256  # files that one task maps at a time; a process may map only so many
 
 
 class Partition(NamedTuple):
@@ -62,6 +63,9 @@ def load(path: Path) -> pa.RecordBatch:
 
 def gather(paths: list[Path], partition: Partition) -> pa.RecordBatch:
     """One partition's rows of some spills. There is at least one spill."""
+    if len(paths) > MAX_OPEN:
+        groups = [paths[first : first + MAX_OPEN] for first in range(0, len(paths), MAX_OPEN)]
+        return pa.concat_batches([gather(group, partition) for group in groups])
     batches = (load(path) for path in paths)
     return pa.concat_batches([b[partition.slice_of(b["key"].to_numpy())] for b in batches])
 

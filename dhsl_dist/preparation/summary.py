@@ -35,9 +35,21 @@ def describe_rows(rows: int, skipped: Mapping[str, int]) -> str:
     return f"{rows:,} rows read, " + (f"skipped {reasons}" if skipped else "none skipped")
 
 
-def describe_time(microseconds: int) -> str | None:
-    moment = np.datetime64(microseconds, "us")
-    return None if microseconds == NEVER else str(np.datetime_as_string(moment, "s", "UTC"))
+def describe_times(span: list[int], cuts: tuple[int, int]) -> dict[str, str]:
+    names = ("first", "last", "valid from", "test from")
+    return {
+        name: f"{np.datetime64(time, 'us').astype('datetime64[s]')}Z"
+        for name, time in zip(names, [*(span or (NEVER, NEVER)), *cuts], strict=True)
+        if time != NEVER
+    }
+
+
+def odd_times(span: list[int]) -> Iterator[str]:
+    if span and np.datetime64(span[1], "us") < np.datetime64("1971"):
+        yield (
+            "the times were read as seconds since 1970, which they hardly are. Their order holds, "
+            "but a date in data.split will not match them (for 20240131, set data.time_format)"
+        )
 
 
 def describe_dataset(manifest: Manifest) -> Iterator[str]:
@@ -56,8 +68,8 @@ def describe_dataset(manifest: Manifest) -> Iterator[str]:
     yield f"  behaviours  {counts(manifest.behaviors)}"
     target = "any interaction" if manifest.target is None else repr(manifest.target)
     yield f"  split       {summary['split']}, of {target}; {counts(manifest.splits)}"
-    if cuts := [f"{name} from {time}" for name, time in summary["cuts"].items() if time]:
-        yield f"  time cuts   {', '.join(cuts)}"
+    if times := [f"{name} {time}" for name, time in summary["times"].items()]:
+        yield f"  times       {', '.join(times)}"
     yield f"  cold        {summary['cold_test_pairs']:,} test pairs have an untrained user or item"
     for side, found in summary["attributes"].items():
         yield f"  attributes  {len(found['columns'])} columns, for {found['nodes']:,} {side}s"

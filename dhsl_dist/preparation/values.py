@@ -1,9 +1,11 @@
 """Numbers and times, from whatever type or spelling a file has."""
 
+import duckdb
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from dhsl_dist.errors import UserError
 from dhsl_dist.preparation.formats.table import BadValue
 from dhsl_dist.preparation.ids import trimmed_text
 from dhsl_dist.preparation.sql import select
@@ -52,7 +54,10 @@ def as_times(values: pa.Array, missing: list[str], time_format: str | None) -> p
 
     text = trimmed_text(values, missing)
     if time_format is not None:
-        times = _parse(text, [time_format])
+        try:
+            times = _parse(text, [time_format])
+        except duckdb.Error as error:
+            raise UserError(f"data.time_format={time_format} is not usable: {error}") from error
     else:
         is_number = pc.match_substring_regex(text, NUMBER)
         times = _from_epoch(as_numbers(pc.if_else(is_number, text, None), missing))

@@ -12,9 +12,9 @@ from pyarrow import csv
 
 from dhsl_dist.data.config import DataConfig
 from dhsl_dist.errors import UserError, require
-from dhsl_dist.preparation.columns import count_known_names
+from dhsl_dist.preparation.columns import sides_named
 from dhsl_dist.preparation.formats.dialect import sniff
-from dhsl_dist.preparation.formats.table import Block
+from dhsl_dist.preparation.formats.table import SAMPLE_BYTES, Block
 from dhsl_dist.preparation.formats.text import MAX_ROW_BYTES, TextFile
 
 TOP_ROWS = 100  # among which the header is looked for
@@ -48,6 +48,20 @@ class DelimitedFile(TextFile):
             f"header on line {first + 1}" if self.has_names else "no header"
         )
 
+        self._note_a_cut()
+
+    def _note_a_cut(self) -> None:
+        """Samples of a log often end in mid-row: no line end, and the last field gone."""
+        self._size = self.path.stat().st_size
+        tail = self._raw(Block(max(self._start, self._size - SAMPLE_BYTES), self._size))
+        last_line = re.split(rb"[\r\n]", tail)[-1]
+        if (
+            b'"' not in last_line
+            and 2 <= len(self._cells(last_line)) == len(self.stored_columns) - 1
+        ):
+            self.cut_at = f"{self.name}, line {self._line_at(self._size)}"
+            self.form += ", the last row cut short of its last field"
+
     def _cells(self, line: bytes) -> list[str]:
         return [RECBOLE_TYPE.sub("", cell) for cell in self._dialect.cells(line)]
 
@@ -58,15 +72,16 @@ class DelimitedFile(TextFile):
         if config.header is False:
             return None
         for number, row in rows.items():
-            if count_known_names(row, config) >= 2:
+            if sides_named(row, config) == 2:
                 return number
         first, *others = rows.values()
-        if config.header or len(first) == 1:
+        names_an_id = sides_named(first, config)
+        if config.header or len(first) == 1 or (typed_as_header and names_an_id):
             return min(rows)
         if typed_as_header is False or any(_look_alike(first, row) for row in others):
             return None
         require(
-            typed_as_header or count_known_names(first, config),
+            typed_as_header or names_an_id,
             f"{self.name}: cannot tell whether the first row ({', '.join(first)}) names the "
             "columns; set data.header=true or data.header=false",
         )
@@ -90,6 +105,8 @@ class DelimitedFile(TextFile):
     def _read_stored(self, block: Block, positions: list[int]) -> Iterator[list[pa.Array]]:
         dialect = self._dialect
         data = dialect.standardize(self._bytes(block))
+        if self.cut_at and block.stop == self._size:
+            data += dialect.delimiter.encode()
         names = [str(position) for position in range(len(self.stored_columns))]
         malformed: list[csv.InvalidRow] = []
 

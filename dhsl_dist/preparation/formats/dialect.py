@@ -62,12 +62,14 @@ def sniff(head: bytes, config: DataConfig) -> tuple[Dialect, bool | None]:
     if config.separator is not None:
         options["delim"] = config.separator.replace("\\t", "\t")
     with NamedTemporaryFile() as sample, connect() as database:
-        sample.write(head)
+        sample.write(b"\n".join(head.splitlines()))  # the sniffer refuses mixed line ends
+        if config.quote and head.count(config.quote.encode()) % 2:
+            sample.write(f"...{config.quote}".encode())  # the sample may end inside a field
         sample.flush()
         # Lenient, so that a malformed row is reported as that and does not change the dialect.
         [(separator, escape, has_header, columns)] = database.execute(
             "SELECT Delimiter, Escape, HasHeader, Columns FROM sniff_csv($path, comment='', "
-            f"null_padding=true, strict_mode=false, {', '.join(f'{o}=${o}' for o in options)})",
+            f"null_padding=true, ignore_errors=true, {', '.join(f'{o}=${o}' for o in options)})",
             {"path": sample.name, **options},
         ).fetchall()
     escapes = escape == "\\" if config.backslash_escapes is None else config.backslash_escapes

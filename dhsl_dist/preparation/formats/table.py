@@ -2,12 +2,14 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote
 
 import pyarrow as pa
+
+from dhsl_dist.errors import require
 
 SAMPLE_BYTES = 2**17
 HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
@@ -32,6 +34,7 @@ class TableFile(ABC):
     form: str  # the format, in words
     stored_columns: list[str]  # empty for a file with nothing in it
     has_names = True
+    cut_at: str | None = None  # the place of a final row that breaks off before its last column
 
     def __init__(self, name: str, path: Path) -> None:
         self.name, self.path = name, path
@@ -64,6 +67,13 @@ class TableFile(ABC):
             for batch in self.read(block, range(len(self.columns))):
                 return batch
         return [pa.array([], pa.string()) for _ in self.columns]
+
+    def require_uncut(self, positions: Collection[int]) -> None:
+        """A log that was cut off in mid-row is usable only if these columns are all there."""
+        require(
+            self.cut_at is None or len(self.stored_columns) - 1 not in positions,
+            f"{self.cut_at}: the file breaks off before the last field of this row",
+        )
 
     @abstractmethod
     def blocks(self, size: int) -> Iterator[Block]:

@@ -49,9 +49,12 @@ class TextFile(TableFile):
             return self._checked(self._read_lines(file, SAMPLE_BYTES), self._start)
 
     def _bytes(self, block: Block) -> bytes:
+        return self._checked(self._raw(block), block.start)
+
+    def _raw(self, block: Block) -> bytes:
         with self.path.open("rb") as file:
             file.seek(block.start)
-            return self._checked(file.read(block.stop - block.start), block.start)
+            return file.read(block.stop - block.start)
 
     def _checked(self, data: bytes, offset: int) -> bytes:
         try:
