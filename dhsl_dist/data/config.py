@@ -1,6 +1,6 @@
 """The `data.*` settings: which log to read, how to read it, and how to split it."""
 
-import codecs
+import re
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -134,10 +134,14 @@ class DataConfig:
         for key in (*counts, "workers"):
             value = getattr(self, key)
             require(value is None or value >= 1, f"data.{key} must be at least 1, not {value}")
+        require(
+            self.scheduler is None or re.fullmatch(r"\w+://.+:\d+", self.scheduler),
+            f"data.scheduler must be an address such as tcp://node1:8786, not {self.scheduler!r}",
+        )
         require(self.separator != "", "data.separator must not be empty")
         require(len(self.quote.encode()) <= 1, "data.quote must be one ASCII character, or empty")
         try:
-            codecs.lookup(self.encoding)
+            "text".encode(self.encoding)
         except LookupError:
             raise UserError(f"data.encoding={self.encoding} is not a known encoding") from None
 

@@ -1,6 +1,7 @@
 """The Dask cluster: the user's own, or a local one that lives as long as the work."""
 
 import logging
+import socket
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError
@@ -11,7 +12,7 @@ from typing import Any, TypeVar
 import dask
 from dask.system import CPU_COUNT
 from distributed import Client, KilledWorker, Scheduler, SpecCluster, Worker, as_completed
-from distributed.comm import inproc
+from distributed.comm import get_address_host_port, inproc
 from distributed.system import MEMORY_LIMIT
 from tqdm import tqdm
 
@@ -113,6 +114,8 @@ def _local_cluster(threads: int | None, scratch: Path) -> SpecCluster:
 def _connect(address: str, scratch: Path) -> Iterator[Client]:
     with ExitStack() as stack:
         try:
+            # Asked first, since Dask is slow and noisy to give up on a misspelt host.
+            socket.getaddrinfo(*get_address_host_port(address))
             client = Client(address, timeout=WAIT_SECONDS, set_as_default=False)
             stack.enter_context(client)
             client.wait_for_workers(1, timeout=WAIT_SECONDS)

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -10,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from dhsl_dist.data.config import DataConfig
 from dhsl_dist.data.manifest import Manifest
 from dhsl_dist.errors import UserError, require
-from dhsl_dist.preparation.files import Inputs, find_files, find_inputs
+from dhsl_dist.preparation.files import InputFile, Inputs, find_files, find_inputs
 from dhsl_dist.preparation.folder import DatasetFolder
 
 if TYPE_CHECKING:
@@ -32,27 +33,28 @@ def prepare(
     if config.input is None:
         report("No data.input was given, so the data is a generated demo shop.")
 
-    def is_current(manifest: Manifest) -> bool:
-        return manifest.source == source and all(file.version for file in inputs.all)
+    def reuse() -> Manifest | None:
+        found = folder.manifest()
+        if found is None or found.source != source or not all(f.version for f in inputs.all):
+            return None
+        report(f"Reusing {directory}: the input and settings are unchanged.")
+        return found
 
+    with suppress(UserError):  # it may be in mid-replacement: judge it under the lock
+        if manifest := reuse():
+            return manifest
     try:
-        manifest = folder.manifest()
-        if manifest is None or not is_current(manifest):
-            with folder.locked() as scratch:
-                manifest = folder.manifest()  # another process may have done the work meanwhile
-                if manifest is None or not is_current(manifest):
-                    require(
-                        inputs.events or manifest is None or manifest.source.get("generated"),
-                        f"{directory} holds a real dataset, which the demo will not replace: "
-                        "set data.input, or another data.dir",
-                    )
-                    manifest = _build(config, inputs, seed, source, scratch, report)
-                    folder.replace_with(scratch / "dataset")
-                    return manifest
+        with folder.locked() as scratch:
+            if manifest := reuse():  # another process did the work while this one waited
+                return manifest
+            from dhsl_dist.preparation.pipeline import build_dataset
+
+            files = inputs._replace(events=inputs.events or _generate_demo(folder, scratch))
+            manifest = build_dataset(config, files, seed, source, scratch, report)
+            folder.replace_with(scratch / "dataset")
+            return manifest
     except OSError as error:
         raise UserError(f"could not prepare {directory}: {error}") from error
-    report(f"Reusing {directory}: the input and settings are unchanged.")
-    return manifest
 
 
 def read_pairs(config: DataConfig, path: str, report: Callable[[str], None] = print) -> "pa.Table":
@@ -74,19 +76,13 @@ def _describe_source(config: DataConfig, inputs: Inputs, seed: int) -> dict[str,
     return json.loads(json.dumps(source, default=str))  # as it will read back from the manifest
 
 
-def _build(
-    config: DataConfig,
-    inputs: Inputs,
-    seed: int,
-    source: dict[str, Any],
-    scratch: Path,
-    report: Callable[[str], None],
-) -> Manifest:
+def _generate_demo(folder: DatasetFolder, scratch: Path) -> list[InputFile]:
     from dhsl_dist.preparation.generate import generate_shop
-    from dhsl_dist.preparation.pipeline import build_dataset
 
-    if not inputs.events:
-        generate_shop(scratch / "demo", **DEMO)
-        demo = [file._replace(name="the demo shop") for file in find_files(scratch / "demo")]
-        inputs = inputs._replace(events=demo)
-    return build_dataset(config, inputs, seed, source, scratch, report)
+    earlier = folder.manifest()
+    require(
+        earlier is None or earlier.source.get("generated"),
+        f"{folder.path} holds a real dataset, which the demo will not replace: "
+        "set data.input, or another data.dir",
+    )
+    return [InputFile(str(generate_shop(scratch / "demo", **DEMO)), "the demo shop", None)]

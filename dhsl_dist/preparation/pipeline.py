@@ -121,6 +121,8 @@ class Preparation:
         graph = edges.Graph(self.scratch, min(2 ** (needed - 1).bit_length(), MAX_PARTITIONS))
         parts = graph.parts
         counts = self.map("edges", edges.build_edges, parts, graph, self.spills, self.names, config)
+        for folder in self.spills:  # the largest files; only their ids are needed from here on
+            (folder / "events").unlink()
         all_pairs = self.pairs = sum(count.pairs for count in counts)
 
         # Dropping a user can leave an item too rare, and the reverse: repeat until nothing goes.

@@ -168,6 +168,7 @@ def test_ids_with_the_same_hash_are_never_merged(tmp_path):
         ({"split": {"test_from": "2024-01-01"}}, "data.split.kind=time"),
         ({"columns": {"user": -1}}, "data.columns.user"),
         ({"encoding": "klingon"}, "data.encoding"),
+        ({"scheduler": "8786"}, "data.scheduler"),
         ({"workers": 0}, "data.workers"),
         ({"input": []}, "data.input"),
         ({"rename": "pv"}, "data.rename"),

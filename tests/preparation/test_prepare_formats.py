@@ -19,7 +19,7 @@ from hypothesis import strategies as st
 from prepare_support import HEADER, configure, prepared, random_events, triples, write_csv
 
 from dhsl_dist.errors import UserError
-from dhsl_dist.preparation import read_pairs
+from dhsl_dist.preparation import read_pairs, spill
 
 EVENTS = random_events()
 TABLE = pa.table(dict(zip(HEADER, zip(*EVENTS, strict=True), strict=True)))
@@ -116,6 +116,23 @@ def test_integer_float_and_text_ids_agree_across_files(plain, tmp_path):
     (tmp_path / "nothing.csv").touch()
     sources = [str(tmp_path / "*.parquet"), str(tmp_path / "*.csv")]
     assert prepared(sources, tmp_path / "out", block_bytes=1000).edges == plain.edges
+
+
+def test_parquet_categories_and_string_views_with_gaps(tmp_path):
+    columns = {
+        "user": pa.array(["a", None, "b"]).dictionary_encode(),
+        "item": pa.array([uuid.UUID(int=7).bytes] * 3, pa.uuid()),
+        "event": pa.array(["buy", "buy", None], pa.string_view()),
+    }
+    pq.write_table(pa.table(columns), tmp_path / "log.parquet")
+    dataset = prepared(tmp_path / "log.parquet", tmp_path / "out", split={"valid": 0, "test": 0})
+    assert dataset.edges.keys() == {("a", str(uuid.UUID(int=7)), "buy")}
+
+
+def test_more_blocks_than_a_task_opens_at_once(plain, tmp_path, monkeypatch):
+    monkeypatch.setattr(spill, "MAX_OPEN", 3)
+    log = write_csv(tmp_path / "log.csv", EVENTS)
+    assert prepared(log, tmp_path / "out", block_bytes=800).edges == plain.edges
 
 
 def test_ids_come_back_as_they_went_in(tmp_path):

@@ -4,6 +4,7 @@ import gzip
 import hashlib
 import json
 import os
+import socket
 import subprocess
 import sys
 import threading
@@ -19,7 +20,7 @@ from distributed import Client
 from prepare_support import configure, contents, prepared, random_events, triples, write_csv
 
 from dhsl_dist.errors import UserError
-from dhsl_dist.preparation import prepare
+from dhsl_dist.preparation import cluster, prepare
 from dhsl_dist.preparation.generate import generate_shop
 
 EVENTS = random_events()
@@ -82,6 +83,14 @@ def test_the_local_cluster_listens_on_loopback_alone_and_stops(tmp_path):
     prepare(config, tmp_path / "out", 0, lambda line: during.update(listening()))
     assert {address.ip for address in during - before} == {"127.0.0.1"}
     assert listening() <= before
+
+
+def test_a_scheduler_that_does_not_answer_is_named(tmp_path, monkeypatch):
+    monkeypatch.setattr(cluster, "WAIT_SECONDS", 0.2)
+    with socket.socket() as silent:
+        silent.bind(("127.0.0.1", 0))
+        with pytest.raises(UserError, match=r"data\.scheduler=tcp://127"):
+            prepared(None, tmp_path / "out", scheduler=f"tcp://127.0.0.1:{silent.getsockname()[1]}")
 
 
 def wait_until(condition):

@@ -31,7 +31,8 @@ class DelimitedFile(TextFile):
         try:
             self._dialect, typed_as_header = sniff(head, config)
         except duckdb.Error as error:
-            raise UserError(f"{name} does not read as a table: set data.separator") from error
+            advice = "check data.separator, and look for a stray quote near the top"
+            raise UserError(f"{name} does not read as a table: {advice}") from error
 
         lines = head.splitlines(keepends=True)[:TOP_ROWS]
         rows = {n: row for n, line in enumerate(lines) if any(row := self._cells(line))}

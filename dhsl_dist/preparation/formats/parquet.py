@@ -39,7 +39,7 @@ class ParquetFile(TableFile):
         names = [self.stored_columns[position] for position in positions]
         with self._open() as file:
             for batch in file.iter_batches(BATCH_ROWS, range(*block), names, use_threads=False):
-                yield [batch[name] for name in names]
+                yield [_without_views(batch[name]) for name in names]
 
     @contextmanager
     def _open(self) -> Iterator[pq.ParquetFile]:
@@ -48,3 +48,8 @@ class ParquetFile(TableFile):
                 yield file
         except (OSError, pa.ArrowException) as error:
             raise UserError(f"{self.name} is not readable Parquet: {error}") from error
+
+
+def _without_views(values: pa.Array) -> pa.Array:
+    """Few of Arrow's functions take its newer layout of strings."""
+    return values.cast(pa.string()) if pa.types.is_string_view(values.type) else values
