@@ -1,4 +1,4 @@
-"""The package's two verbs. Each imports its machinery only once there is work for it."""
+"""The package's verbs. Each imports its machinery only once there is work for it."""
 
 import json
 from collections.abc import Callable
@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from dhsl_dist.data.config import DataConfig
 from dhsl_dist.data.manifest import Manifest
 from dhsl_dist.errors import UserError, require
+from dhsl_dist.nested import flatten
 from dhsl_dist.preparation.files import InputFile, Inputs, find_files, find_inputs
 from dhsl_dist.preparation.folder import DatasetFolder
 
@@ -24,9 +25,16 @@ NEUTRAL_SETTINGS = {"input", "dir", "download", "scheduler", "workers", "block_b
 
 
 def prepare(
-    config: DataConfig, directory: Path, seed: int, report: Callable[[str], None] = print
+    config: DataConfig,
+    directory: Path,
+    seed: int,
+    report: Callable[[str], None] = print,
+    approve: Callable[[Manifest], None] = lambda _: None,
 ) -> Manifest:
-    """Make `directory` hold the dataset of `config.input`, or of a generated shop without one."""
+    """Make `directory` hold the dataset of `config.input`, or of a generated shop without one.
+
+    `approve` sees a new dataset before it replaces the old one, and may raise to prevent that.
+    """
     folder = DatasetFolder(directory)
     inputs = find_inputs(config, folder, report)
     source = _describe_source(config, inputs, seed)
@@ -51,10 +59,25 @@ def prepare(
 
             files = inputs._replace(events=inputs.events or _generate_demo(folder, scratch))
             manifest = build_dataset(config, files, seed, source, scratch, report)
+            approve(manifest)
             folder.replace_with(scratch / "dataset")
             return manifest
     except OSError as error:
         raise UserError(f"could not prepare {directory}: {error}") from error
+
+
+def open_prepared(config: DataConfig, directory: Path) -> Manifest:
+    """A dataset that was prepared earlier. Settings that it does not follow are refused."""
+    manifest = Manifest.read(directory)
+    asked, defaults = (_settings(settings) for settings in (config, DataConfig()))
+    used = flatten(manifest.source["settings"], "data")
+    for key, value in flatten(asked, "data").items():
+        require(
+            value == flatten(defaults, "data").get(key) or str(value) == str(used.get(key)),
+            f"{directory} was prepared with {key}={used.get(key)}, not {value}: "
+            "give data.input to prepare it again, or leave the setting out",
+        )
+    return manifest
 
 
 def read_pairs(config: DataConfig, path: str, report: Callable[[str], None] = print) -> "pa.Table":
@@ -65,12 +88,15 @@ def read_pairs(config: DataConfig, path: str, report: Callable[[str], None] = pr
         return read_pair_files(find_files(path), config, Path(scratch), report)
 
 
+def _settings(config: DataConfig) -> dict[str, Any]:
+    return {key: value for key, value in asdict(config).items() if key not in NEUTRAL_SETTINGS}
+
+
 def _describe_source(config: DataConfig, inputs: Inputs, seed: int) -> dict[str, Any]:
-    settings = {key: value for key, value in asdict(config).items() if key not in NEUTRAL_SETTINGS}
     source = {
         "generated": None if inputs.events else DEMO,
         "files": [{"name": file.name, "version": file.version} for file in inputs.all],
-        "settings": settings,
+        "settings": _settings(config),
         "seed": seed,
     }
     return json.loads(json.dumps(source, default=str))  # as it will read back from the manifest

@@ -1,0 +1,4 @@
+defaults:
+  - schema
+
+zero_stage: 2

@@ -1,0 +1,27 @@
+# DHSL-Cu set up for recommendation quality. dhsl_dist/model/config.py explains each setting.
+defaults:
+  - schema
+
+encoder:
+  width: 128
+  layers: 1
+  hops: [1, 2, 2, 1]
+  normalization: symmetric
+  activation: none
+  residual: 0.5
+  behavior_weight: 0.3
+  cosine: true
+spectral: {rounds: 2, degree_power: 0.25}
+views: {edge_rate: 0.05, feature_rate: 0.02, hide_batch: true}
+recommendation:
+  loss: softmax
+  batch_share: 0.3
+  negatives: 1024
+  temperature: 0.1
+  popularity: 0.7
+  target_weight: 3
+contrast: {beta: 0.05, temperature: 0.2, momentum: 0.9, anchors: 256, bank: 2048}
+curriculum: {scoring: cosine, pacing: log, full_at: 40}
+head: true
+table_lr: 0.01
+dense_lr: 0.0003

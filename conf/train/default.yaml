@@ -1,0 +1,3 @@
+# The defaults are in dhsl_dist/training/config.py.
+defaults:
+  - schema

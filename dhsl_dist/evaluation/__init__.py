@@ -1,0 +1,1 @@
+"""Link and ranking metrics, sharded over the ranks, and the fit of the ranking head."""

@@ -1,0 +1,92 @@
+"""Validation during a run, and the final report."""
+
+from collections.abc import Callable
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from torch import Tensor
+
+from dhsl_dist.data.manifest import Manifest
+from dhsl_dist.data.pairs import Pairs
+from dhsl_dist.data.share import Share
+from dhsl_dist.data.sides import Sides
+from dhsl_dist.evaluation.config import EvaluationConfig
+from dhsl_dist.evaluation.head_fit import fit_head
+from dhsl_dist.evaluation.held_out import HeldOut
+from dhsl_dist.evaluation.metrics import Metrics
+from dhsl_dist.evaluation.snapshot import Known, Snapshot
+from dhsl_dist.model.config import ModelConfig
+from dhsl_dist.model.encoder import Encoder
+from dhsl_dist.model.hypergraph import Hypergraphs
+from dhsl_dist.parallel.keyed import Key
+from dhsl_dist.parallel.world import World
+from dhsl_dist.scoring.head import DEGREES, Head
+
+HEAD_SHARE, MOST_HEAD_PAIRS = 0.04, 3000
+
+
+def load_share(world: World, dataset: Path, model: ModelConfig, seed: int) -> Share:
+    """This rank's share, with some target edges set aside if the model has a ranking head."""
+    pairs = max(1, Manifest.read(dataset).splits["train"])
+    head_share = min(HEAD_SHARE, MOST_HEAD_PAIRS / pairs) if model.head else 0
+    return Share.load(world, dataset, head_share, Key(seed) / "head")
+
+
+class Evaluator:
+    def __init__(
+        self, config: EvaluationConfig, model: ModelConfig, share: Share, seed: int
+    ) -> None:
+        self.config, self.model, self.share = config, model, share
+        self.key = Key(seed) / "evaluation"
+        self.training = Known(share, share.train)
+        self.prior = Head.plain(share.manifest, share.world.device)
+        if model.head:
+            # Start from the training loss's own logit. The user's degree changes no list, but
+            # it makes the scores of different users comparable: P(u, i) = P(i | u) P(u).
+            self.prior.weights.div_(model.recommendation.temperature)
+            self.prior.weights[:, DEGREES] = model.recommendation.popularity
+            self.prior.weights[:, self.prior.user_features.start] = 1
+        self._sample = HeldOut(share, share.valid, config.users, self.key)
+
+    @property
+    def can_validate(self) -> bool:
+        return self._sample.available > 0
+
+    @cached_property
+    def _before_validation(self) -> Known:
+        return Known(self.share, self.share.train, self.share.head)
+
+    def fit_head(self, snapshot: Snapshot) -> Head:
+        return fit_head(snapshot, self.prior, self.key / "head") if self.model.head else self.prior
+
+    def validate(self, snapshot: Snapshot, head: Head) -> Metrics:
+        return self._sample.judge(snapshot.knowing(self._before_validation), head, self.config.ks)
+
+    def validate_rules(self, snapshot: Snapshot) -> dict[str, Metrics]:
+        snapshot = snapshot.knowing(self._before_validation)
+        return self._sample.judge_rules(snapshot, self.prior, self.config.ks)
+
+    def report(
+        self, encoder: Encoder, tables: Sides[Tensor], head: Head, graphs: Hypergraphs | None = None
+    ) -> dict[str, Any]:
+        """`valid` and `test` metrics, and the simple rules'. `graphs` saves building the training graph."""
+        share, ks = self.share, self.config.ks
+        report: dict[str, Any] = {"valid": {}, "test": {}, "rules": {}}
+
+        def judge(split: str, pairs: Pairs, encode: Callable[[], Snapshot]) -> None:
+            held_out = HeldOut(share, pairs, self.config.final_users, self.key)
+            if held_out.available:
+                snapshot = encode()
+                report[split] = held_out.judge(snapshot, head, ks, report["valid"].get("threshold"))
+                report["rules"][split] = held_out.judge_rules(snapshot, head, ks)
+
+        def for_validation() -> Snapshot:
+            return self.training.encode(encoder, tables, graphs).knowing(self._before_validation)
+
+        def for_test() -> Snapshot:
+            return Known(share, self._before_validation.pairs, share.valid).encode(encoder, tables)
+
+        judge("valid", share.valid, for_validation)
+        judge("test", share.test, for_test)
+        return report

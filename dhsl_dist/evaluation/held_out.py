@@ -1,0 +1,57 @@
+"""Judge a snapshot on held-out pairs, beside the simple rules."""
+
+from collections.abc import Sequence
+
+import torch
+
+from dhsl_dist.data.pairs import Pairs
+from dhsl_dist.data.share import Share
+from dhsl_dist.evaluation.metrics import Metrics, pooled_link_metrics, ranking_metrics
+from dhsl_dist.evaluation.snapshot import Snapshot
+from dhsl_dist.parallel.keyed import Key, threshold
+from dhsl_dist.scoring.head import Head
+
+
+class HeldOut:
+    """The held-out target pairs of about `most_users` users, the same ones on any rank count."""
+
+    def __init__(self, share: Share, pairs: Pairs, most_users: int, key: Key) -> None:
+        self.share, self._pairs = share, pairs.having(share.target_bits)
+        users, first = self._pairs.user.unique_consecutive(), share.shards.users.start
+        self.available = share.world.count(len(users))
+        draws = (key / "users").tickets(users + first)
+        self.users = users[draws <= threshold(most_users / max(1, self.available))]
+        self._relevant = self._pairs.of_users(self.users)
+        self._user = self.users[self._relevant.user]
+        ids = Pairs(self._user, self._relevant.item, self._relevant.behaviors).ids(first)
+        self._random_items = (key / "negatives").below(ids, share.shards.items.total).int()
+
+    def judge(
+        self, snapshot: Snapshot, head: Head, ks: Sequence[int], threshold: float | None = None
+    ) -> Metrics:
+        share = self.share
+        lists = snapshot.rank(head, self.users, max(ks), share.target_bits).items
+        wanted = torch.bincount(self._relevant.user, minlength=len(self.users))
+        items = share.shards.items.total
+        ranking = ranking_metrics(share.world, lists, self._relevant, wanted, items, ks)
+        return self._links(snapshot, head, threshold) | ranking
+
+    def judge_rules(self, snapshot: Snapshot, head: Head, ks: Sequence[int]) -> dict[str, Metrics]:
+        blank, rules = snapshot.without_embeddings(), head.simple_rules()
+        popularity = self.judge(blank, rules["popularity"], ks)
+        # With nothing but the target in it, a history is all masked and leaves popularity.
+        history = self.judge(blank, rules["history"], ks) if head.signals else popularity
+        return {"popularity": popularity, "history": history}
+
+    def _links(self, snapshot: Snapshot, head: Head, threshold: float | None) -> Metrics:
+        """Each pair against one random item for its user. Both ends must have a known edge."""
+        user, item = self._user.repeat(2), torch.cat([self._relevant.item, self._random_items])
+        labels = torch.arange(len(user), device=user.device) < len(self._user)
+        users, (items, pairs) = snapshot.nodes.users, snapshot.fetch(user, item)
+        linked = (
+            pairs.behaviors & self.share.target_bits | self._pairs.behaviors_at(user, item)
+        ) != 0
+        warm = (users.log_degrees[user, 0] > 0) & (items.log_degrees[pairs.item, 0] > 0)
+        usable = warm & (labels | ~linked)
+        scores = head.score(users, items, pairs[usable])
+        return pooled_link_metrics(self.share.world, scores, labels[usable], threshold)

@@ -1,0 +1,82 @@
+"""The model at one moment, over the interactions that are known at one stage."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from dhsl_dist.data.pairs import Pairs
+from dhsl_dist.data.share import Share
+from dhsl_dist.data.sides import Sides
+from dhsl_dist.model.encoder import Encoder
+from dhsl_dist.model.hypergraph import Hypergraphs
+from dhsl_dist.model.incidence import distinct
+from dhsl_dist.model.views import View
+from dhsl_dist.parallel.keyed import Key
+from dhsl_dist.parallel.shard import Route
+from dhsl_dist.scoring.head import Head, Nodes, degrees
+from dhsl_dist.scoring.top_k import BLOCK_ITEMS, ItemBlock, Ranking, top_k
+
+
+class Known:
+    """Interactions that a model may use, with the log degrees of this rank's nodes in them."""
+
+    def __init__(self, share: Share, *parts: Pairs) -> None:
+        self.share = share
+        self.pairs = pairs = parts[0] if len(parts) == 1 else Pairs.merge(parts)
+        users, items = share.shards
+        behaviors = len(share.manifest.behaviors)
+        touched, rows = distinct(pairs.item, items.total)
+        at_items = Route(items, touched).add_up(degrees(pairs, rows, len(touched), behaviors))
+        at_users = degrees(pairs, pairs.user, len(users), behaviors)
+        self.log_degrees = Sides(at_users.log1p_(), at_items.log1p_())
+
+    @torch.no_grad()
+    def encode(
+        self, encoder: Encoder, tables: Sides[Tensor], graphs: Hypergraphs | None = None
+    ) -> "Snapshot":
+        """Propagate over `graphs`, or else over the known pairs. Always in fp32."""
+        share, width = self.share, encoder.config.width
+        behaviors = len(share.manifest.behaviors)
+        graphs = graphs or Hypergraphs(share.shards, self.pairs, behaviors, width, Key(0))
+        z, _ = encoder(View.whole(graphs, width, torch.float32), tables, share.attributes)
+        return Snapshot(self, z)
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    known: Known
+    embeddings: Sides[Tensor]
+
+    @property
+    def nodes(self) -> Sides[Nodes]:
+        return self.embeddings.map(Nodes, self.known.log_degrees)
+
+    def knowing(self, known: Known) -> "Snapshot":
+        return replace(self, known=known)
+
+    def without_embeddings(self) -> "Snapshot":
+        """For the simple rules, which need none."""
+        return replace(self, embeddings=self.embeddings.map(lambda z: z.new_zeros(len(z), 1)))
+
+    def rank(self, head: Head, users: Tensor, k: int, exclude: int) -> Ranking:
+        """The best of all items for these local users. Item blocks come by, one at a time."""
+        own = self.known.pairs.of_users(users)
+        return top_k(head, self.nodes.users[users], own, self._item_blocks(head), k, exclude)
+
+    def fetch(self, user: Tensor, item: Tensor) -> tuple[Nodes, Pairs]:
+        """The items of some pairs, and the pairs with their rows there and their known behaviours."""
+        shard, items = self.known.share.shards.items, self.nodes.items
+        wanted, rows = distinct(item, shard.total)
+        route = Route(shard, wanted)
+        fetched = Nodes(route.fetch(items.embeddings), route.fetch(items.log_degrees))
+        return fetched, Pairs(user, rows, self.known.pairs.behaviors_at(user, item))
+
+    def _item_blocks(self, head: Head) -> Iterator[ItemBlock]:
+        shard, items = self.known.share.shards.items, self.nodes.items
+        streams = (shard.blocks(x, BLOCK_ITEMS) for x in (items.embeddings, items.log_degrees))
+        for (first, embeddings), (_, log_degrees) in zip(*streams, strict=True):
+            nodes = Nodes(embeddings, log_degrees)
+            ids = torch.arange(first, first + len(nodes), device=embeddings.device)
+            yield ItemBlock.of(ids, nodes, head.item_vectors(nodes))

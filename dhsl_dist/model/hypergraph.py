@@ -1,0 +1,123 @@
+"""The dual hypergraphs of base and each behaviour, and the normalised convolution over them."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from dhsl_dist.data.pairs import ANY_BEHAVIOR, Pairs
+from dhsl_dist.data.sides import Sides
+from dhsl_dist.model.config import Normalization
+from dhsl_dist.model.incidence import Entries, Incidence
+from dhsl_dist.parallel.keyed import Key, threshold
+from dhsl_dist.parallel.shard import Shard
+
+# Relations share a product while their states stay below this many numbers on a rank.
+FUSED_STATE_LIMIT = 2**25
+
+EdgeMask = Callable[[Entries], Tensor]
+
+
+def relations_of(behaviors: int) -> list[int]:
+    """Base, then each behaviour, as behaviour bits. A single behaviour is its own base."""
+    return [ANY_BEHAVIOR] + [1 << bit for bit in range(behaviors) if behaviors > 1]
+
+
+def real_edges(entries: Entries) -> Tensor:
+    return ~entries.decoy
+
+
+class Hypergraphs:
+    """All relations over this rank's pairs, plus a pool of `decoy_rate` times as many random edges."""
+
+    def __init__(
+        self,
+        shards: Sides[Shard],
+        pairs: Pairs,
+        behaviors: int,
+        width: int,
+        key: Key,
+        decoy_rate: float = 0.0,
+    ) -> None:
+        self.shards = shards
+        self.tickets = (key / "tickets").tickets(pairs.ids(shards.users.start))
+        tickets, decoy = self.tickets, torch.zeros_like(self.tickets, dtype=torch.bool)
+        if decoy_rate:
+            pairs, decoy = _with_decoys(shards, pairs, decoy_rate, key / "decoys")
+            tickets = (key / "tickets").tickets(pairs.ids(shards.users.start))
+        relations = relations_of(behaviors)
+        state = width * sum(max(shard.sizes) for shard in shards)
+        fused = max(1, FUSED_STATE_LIMIT // state)
+        self.blocks = [
+            Incidence(shards, pairs, relations[first : first + fused], tickets, decoy)
+            for first in range(0, len(relations), fused)
+        ]
+
+    def view(self, mask: EdgeMask, dtype: torch.dtype) -> list["Convolution"]:
+        return [Convolution(block, mask, dtype) for block in self.blocks]
+
+
+def _with_decoys(shards: Sides[Shard], pairs: Pairs, rate: float, key: Key) -> tuple[Pairs, Tensor]:
+    """Some edges lend their user and behaviours to a random item. The CSR then never changes."""
+    lenders = pairs[(key / "lenders").tickets(pairs.ids(shards.users.start)) < threshold(rate)]
+    item = (key / "items").below(lenders.ids(shards.users.start), shards.items.total).int()
+    decoys = Pairs.merge([Pairs(lenders.user, item, lenders.behaviors)])
+    decoys = decoys[pairs.behaviors_at(decoys.user, decoys.item) == 0]
+    merged = Pairs.merge([pairs, decoys])
+    return merged, decoys.behaviors_at(merged.user, merged.item) != 0
+
+
+class Convolution:
+    """A block of relations under one edge mask, with the degrees that the mask leaves."""
+
+    def __init__(self, incidence: Incidence, mask: EdgeMask, dtype: torch.dtype) -> None:
+        self.incidence, self.dtype, self.relations = incidence, dtype, incidence.relations
+        # Through uint8, torch converts with vector instructions.
+        weights = incidence.entries.map(lambda entries: mask(entries).view(torch.uint8).float())
+        ones = incidence.sizes.map(lambda size: weights.users.new_ones(self.relations, size, 1))
+        self.degrees = incidence.hop(ones, weights)  # [relations, nodes, 1]
+        self._weights = weights.map(lambda weight: weight.to(dtype))
+
+    def __call__(
+        self, features: Sides[Tensor], hops: Sequence[float], normalization: Normalization
+    ) -> Sides[Tensor]:
+        """[relations or 1, nodes, d] to [relations, nodes, d]: the sum of hops[k-1] * A^k x.
+
+        A takes both sides one normalised step over the incidence. Two steps are the hypergraph
+        convolution D^-1 H B^-1 H^T x of each side; one step is the other side's hyperedge states.
+        """
+        return Sides(*_Convolve.apply(self, hops, normalization.value, *features))
+
+    def polynomial(self, x: Sides[Tensor], hops: Sequence[float], power: float) -> Sides[Tensor]:
+        """Horner's rule. With A = D^-p H D^(p-1), every scaling between two hops is D^-1."""
+        degrees = self.degrees.map(lambda degree: degree.clamp(min=1))
+
+        def scale(exponent: float, factor: float = 1.0) -> Sides[Tensor]:
+            return degrees.map(lambda degree: degree.pow(exponent).mul_(factor).to(self.dtype))
+
+        x = x.map(lambda rows: rows.to(self.dtype))
+        between, state = scale(-1), x.map(torch.mul, scale(power - 1, hops[-1]))
+        for weight in reversed(hops[:-1]):
+            state = self.incidence.hop(state, self._weights).map(Tensor.mul_, between)
+            if weight:
+                state.map(Tensor.addcmul_, x, scale(power - 1, weight))
+        return self.incidence.hop(state, self._weights).map(Tensor.mul_, scale(-power))
+
+
+class _Convolve(torch.autograd.Function):
+    """The operator is linear and its transpose is the same with 1 - p, so no state is saved."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, convolution: Convolution, hops: Sequence[float], power: float, *features: Tensor
+    ) -> tuple[Tensor, ...]:
+        ctx.operator = convolution, hops, 1 - power
+        ctx.shapes = [x.shape for x in features]
+        return tuple(convolution.polynomial(Sides(*features), hops, power))
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
+        convolution, hops, power = ctx.operator
+        gradients = convolution.polynomial(Sides(*gradients), hops, power)
+        return None, None, None, *map(Tensor.sum_to_size, gradients, ctx.shapes)

@@ -1,0 +1,107 @@
+"""A rank's share of the incidence matrices, and the product with them.
+
+Edges live with their user. Items to users fetches the item rows that this rank's edges touch and
+multiplies locally; users to items multiplies locally and sends partial sums to the items' owners.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from dhsl_dist.data.pairs import Pairs
+from dhsl_dist.data.sides import Sides
+from dhsl_dist.errors import require
+from dhsl_dist.model.kernels import group_by, sparse_product
+from dhsl_dist.parallel.shard import Route, Shard
+
+
+@dataclass(frozen=True)
+class Entries:
+    """A CSR pattern. Each entry carries its pair's ticket, so a view masks both orders alike."""
+
+    offsets: Tensor
+    columns: Tensor
+    tickets: Tensor
+    decoy: Tensor  # a random edge that only views can switch on
+
+
+class Incidence:
+    """Several relations as one block-diagonal matrix, so they share each product and message.
+
+    A relation is a set of behaviour bits. States are [relations, local nodes, width].
+    """
+
+    def __init__(
+        self,
+        shards: Sides[Shard],
+        pairs: Pairs,
+        relations: Sequence[int],
+        tickets: Tensor,
+        decoy: Tensor,
+    ) -> None:
+        self.world, self.relations = shards.users.world, len(relations)
+        self.sizes = shards.map(len)
+        members = [(pairs.behaviors & bits != 0).nonzero()[:, 0].int() for bits in relations]
+        require(
+            max(sum(map(len, members)), shards.items.total * self.relations) < 2**31,
+            "a rank would hold more than 2**31 edges or items: use more ranks",
+        )
+        user_rows = torch.cat(
+            [pairs.user[rows] + r * self.sizes.users for r, rows in enumerate(members)]
+        )
+        item_rows, touched = self._plan_item_rows(shards.items, [pairs.item[m] for m in members])
+        pair = torch.cat(members)
+        tickets, decoy = tickets[pair], decoy[pair]
+        all_rows = torch.arange(self.relations * self.sizes.users + 1, device=pair.device)
+        user_offsets = torch.searchsorted(user_rows, all_rows.int(), out_int32=True)
+        item_offsets, order = group_by(item_rows, touched)
+        self.entries = Sides(
+            Entries(user_offsets, item_rows, tickets, decoy),
+            Entries(item_offsets, user_rows[order], tickets[order], decoy[order]),
+        )
+
+    def _plan_item_rows(self, items: Shard, by_relation: list[Tensor]) -> tuple[Tensor, int]:
+        """Each entry's row among the item rows that this rank works on, and their number."""
+        self._route = None
+        if self.world.size == 1:
+            rows = torch.cat([item + r * items.total for r, item in enumerate(by_relation)])
+            return rows, self.relations * items.total
+        # Item-major ids keep each owner's rows together on the wire.
+        ids = torch.cat([item * self.relations + r for r, item in enumerate(by_relation)])
+        touched, rows = distinct(ids, items.total * self.relations)
+        self._route = Route(items.widened(self.relations), touched)
+        item, relation = self._route.rows // self.relations, self._route.rows % self.relations
+        self._served = relation * len(items) + item
+        self._partial_sums = group_by(self._served, self.relations * len(items))
+        return rows, len(touched)
+
+    def hop(self, states: Sides[Tensor], weights: Sides[Tensor]) -> Sides[Tensor]:
+        """(H items, H^T users), with a weight for each entry. Messages overlap the products."""
+        width = states.users.shape[-1]
+        users, items = states.map(lambda state: state.reshape(-1, width))
+
+        def multiply(entries: Entries, weight: Tensor, x: Tensor) -> Tensor:
+            return sparse_product(entries.offsets, entries.columns, weight, x)
+
+        if (route := self._route) is None:
+            sums = self.entries.map(multiply, weights, Sides(items, users))
+        else:
+            served = items.index_select(0, self._served)
+            fetched = self.world.start_exchange(served, route.served, route.wanted)
+            partial = multiply(self.entries.items, weights.items, users)
+            collected = self.world.start_exchange(partial, route.wanted, route.served)
+            sums = Sides(
+                multiply(self.entries.users, weights.users, fetched()),
+                sparse_product(*self._partial_sums, None, collected()),
+            )
+        return sums.map(lambda rows, size: rows.view(self.relations, size, width), self.sizes)
+
+
+def distinct(ids: Tensor, total: int) -> tuple[Tensor, Tensor]:
+    """`torch.unique(ids, return_inverse=True)` for ids below `total`, without a sort."""
+    present = torch.bincount(ids, minlength=total) > 0
+    place = F.pad(present.cumsum(0, dtype=torch.int32), (1, 0))
+    return present.nonzero()[:, 0].int(), place.index_select(0, ids)

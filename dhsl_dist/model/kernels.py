@@ -1,0 +1,115 @@
+"""The few operations that a step spends its time in, each on the fastest kernel that torch has."""
+
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+# For fp32 torch calls MKL, which is up to three times slower than oneDNN on AMD's AVX-512.
+_PREFER_ONEDNN = (
+    torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
+)
+
+
+def chunk_rows(like: Tensor, width: int) -> int:
+    """Rows of this width to work on at once: cache-sized on a CPU, large on a GPU."""
+    return max(1, (2**19 if like.is_cpu else 2**26) // max(1, width))
+
+
+def dots(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:
+    """left [n, d] @ right [m, d].T + bias [m], without gradients."""
+    large = left.numel() * len(right) > 2**22
+    if _PREFER_ONEDNN and large and left.is_cpu and left.dtype == torch.float32:
+        return torch.ops.mkldnn._linear_pointwise(left, right, bias, "none", [], "")
+    return F.linear(left, right, bias)
+
+
+def cross(left: Tensor, right: Tensor) -> Tensor:
+    """left [n, a].T @ right [n, b] in at least fp32, for a tall n, without gradients."""
+    precision = torch.promote_types(left.dtype, torch.float32)
+    total = left.new_zeros((left.shape[1], right.shape[1]), dtype=precision)
+    step = chunk_rows(left, 2 * left.shape[1])
+    for left_rows, right_rows in zip(left.split(step), right.split(step), strict=True):
+        total += dots(left_rows.T, right_rows.T)
+    return total
+
+
+def product(rows: Tensor, matrix: Tensor) -> Tensor:
+    """rows [n, a] @ matrix [a, b]."""
+    return _Product.apply(rows, matrix.to(rows.dtype))
+
+
+class _Product(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, rows: Tensor, matrix: Tensor) -> Tensor:
+        ctx.save_for_backward(rows, matrix)
+        return dots(rows, matrix.T)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor]:
+        rows, matrix = ctx.saved_tensors
+        rows_gradient = dots(gradient, matrix) if ctx.needs_input_grad[0] else None
+        return rows_gradient, cross(rows, gradient).to(matrix.dtype)
+
+
+def sparse_product(offsets: Tensor, columns: Tensor, weights: Tensor | None, x: Tensor) -> Tensor:
+    """CSR @ x. `embedding_bag` beats `torch.sparse.mm` threefold and also takes bf16."""
+    if not len(columns):
+        return x.new_zeros((len(offsets) - 1, x.shape[1]))
+    return F.embedding_bag(
+        columns,
+        x.detach().contiguous(),
+        offsets,
+        mode="sum",
+        per_sample_weights=weights,
+        include_last_offset=True,
+    )
+
+
+def group_by(rows: Tensor, size: int) -> tuple[Tensor, Tensor]:
+    """The CSR offsets of entries with these rows, and the int32 order that sorts them by row."""
+    offsets = F.pad(torch.bincount(rows, minlength=size).cumsum(0), (1, 0)).int()
+    packed = rows.long().bitwise_left_shift(32)
+    packed |= torch.arange(len(rows), device=rows.device)
+    if rows.is_cpu:
+        packed.numpy().sort()  # vectorised, unlike torch's
+        return offsets, packed.int()
+    return offsets, packed.sort().values.int()
+
+
+def pair_dots(left: Tensor, right: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
+    """left[rows] . right[columns] for each pair, never holding [pairs, d]."""
+    return _PairDots.apply(left, right, rows.int(), columns.int())
+
+
+class _PairDots(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, left: Tensor, right: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
+        ctx.save_for_backward(left, right, rows, columns)
+        scores = left.new_empty(len(rows), dtype=torch.promote_types(left.dtype, torch.float32))
+        step = chunk_rows(left, 4 * left.shape[1])
+        for row, column, out in zip(*(x.split(step) for x in (rows, columns, scores)), strict=True):
+            terms = left.index_select(0, row).mul_(right.index_select(0, column))
+            torch.sum(terms, 1, dtype=out.dtype, out=out)
+        return scores
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        left, right, rows, columns = ctx.saved_tensors
+
+        def collect(own: Tensor, size: int, other: Tensor, table: Tensor) -> Tensor:
+            offsets, order = group_by(own, size)
+            weights = gradient.index_select(0, order).to(table.dtype)
+            return sparse_product(offsets, other.index_select(0, order), weights, table)
+
+        from_right = collect(rows, len(left), columns, right)
+        return from_right, collect(columns, len(right), rows, left), None, None
+
+
+def kth_smallest(scores: Tensor, k: int) -> Tensor:
+    """Of each row, counting from 1. NumPy's selection is ten times faster than torch's on a CPU."""
+    if scores.is_cpu:
+        return torch.from_numpy(np.partition(scores.numpy(), k - 1, axis=1)[:, k - 1].copy())
+    return scores.kthvalue(k, dim=1).values

@@ -1,0 +1,196 @@
+"""The ranks of a job and the collectives between them."""
+
+import json
+import os
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from datetime import timedelta
+from typing import Any
+
+import numpy as np
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from dhsl_dist.errors import require
+
+
+def lost_a_rank(error: BaseException) -> bool:
+    """Whether another rank died, hung or cannot be reached. gloo raises plain RuntimeErrors."""
+    transport = isinstance(error, RuntimeError) and "gloo/transport" in str(error)
+    return transport or isinstance(error, dist.DistError)
+
+
+def _exit_with_launcher() -> None:
+    """torchrun's workers outlive its SIGKILL, and would go on holding the run folder."""
+    launcher = os.getppid()
+
+    def watch() -> None:
+        while os.getppid() == launcher:
+            time.sleep(0.2)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
+class World:
+    """This process's place in the job. `World()` is a job of one, with no process group."""
+
+    def __init__(self, rank: int = 0, size: int = 1, store: Any = None) -> None:
+        self.rank, self.size = rank, size
+        self.device = torch.device("cpu")
+        self.seconds_in_collectives = 0.0
+        self._store = store or dist.HashStore()
+        self._announcements = 0
+
+    @classmethod
+    def from_launcher(cls) -> "World":
+        """Meet the ranks that torchrun or deepspeed started. Collectives need `connect` first."""
+        if "RANK" not in os.environ:
+            os.environ["LOCAL_RANK"] = "0"  # without it DeepSpeed looks for MPI
+            return cls()
+        if dist.is_torchelastic_launched():
+            _exit_with_launcher()
+        store, rank, size = next(dist.rendezvous("env://"))
+        # torchrun's store outlives a restart, and so would the keys of the failed attempt.
+        attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
+        return cls(rank, size, dist.PrefixStore(f"dhsl/{attempt}", store))
+
+    @property
+    def leads(self) -> bool:
+        return self.rank == 0
+
+    @property
+    def local_size(self) -> int:
+        """The ranks on this machine."""
+        return int(os.environ.get("LOCAL_WORLD_SIZE", os.environ.get("LOCAL_SIZE", "1")))
+
+    def choose_device(self) -> None:
+        gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
+        require(
+            not gpus or self.local_size <= gpus,
+            f"{self.local_size} ranks were started on a machine with {gpus} GPU(s): use "
+            f"--nproc_per_node={gpus}, or set CUDA_VISIBLE_DEVICES= to run on the CPU",
+        )
+        if gpus:
+            self.device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
+            torch.cuda.set_device(self.device)
+
+    def connect(self, timeout_seconds: float) -> None:
+        on_gpu = self.device.type == "cuda"
+        if not dist.is_initialized():  # the trials of a sweep share one group
+            dist.init_process_group(
+                "nccl" if on_gpu else "gloo",
+                store=dist.PrefixStore("group", self._store),
+                rank=self.rank,
+                world_size=self.size,
+                timeout=timedelta(seconds=timeout_seconds),
+                device_id=self.device if on_gpu else None,
+            )
+
+    def disconnect(self) -> None:
+        if dist.is_initialized():
+            self.barrier()
+            dist.destroy_process_group()
+
+    def leader_decides(self, work: Callable[[], Any]) -> Any:
+        """Run `work` on rank 0 and give every rank its JSON result, however long it takes."""
+        self._announcements += 1
+        key = f"announcement/{self._announcements}"
+        if self.leads:
+            self._store.set(key, json.dumps(work()))
+        while not self._store.check([key]):
+            require(not self._store.check(["failure/reported"]), "another rank failed")
+            time.sleep(0.02)
+        return json.loads(self._store.get(key))
+
+    def report_failure_once(self, report: Callable[[], None]) -> None:
+        """The first rank to fail reports. The others wait, since an exit gets it killed."""
+        if self._store.add("failure/count", 1) == 1:
+            report()
+            self._store.set("failure/reported", "")
+        self._store.wait(["failure/reported"], timedelta(seconds=10))
+
+    def start_exchange(
+        self, rows: Tensor, sent: Sequence[int], received: Sequence[int]
+    ) -> Callable[[], Tensor]:
+        """Send `sent[r]` of the rows to rank r. Call the result to get the rows that arrive."""
+        if self.size == 1:
+            return lambda: rows
+        arrived = rows.new_empty((sum(received), *rows.shape[1:]))
+        with self._collective():
+            transfer = dist.all_to_all_single(
+                arrived, rows.contiguous(), list(received), list(sent), async_op=True
+            )
+
+        def finish() -> Tensor:
+            with self._collective():
+                transfer.wait()
+            return arrived
+
+        return finish
+
+    def exchange(self, rows: Tensor, sent: Sequence[int], received: Sequence[int]) -> Tensor:
+        """`start_exchange` at once, with gradients that travel back the same way."""
+        return rows if self.size == 1 else _Exchange.apply(rows, self, sent, received)
+
+    def gather(self, rows: Tensor, counts: Sequence[int] | None = None) -> Tensor:
+        """Every rank's rows, in rank order. gloo's own all-gather is slower and needs equal counts."""
+        if counts is None:
+            counts = self.stack(torch.tensor(len(rows), device=self.device)).tolist()
+        return self.exchange(torch.cat([rows] * self.size), [len(rows)] * self.size, counts)
+
+    def stack(self, value: Tensor) -> Tensor:
+        """[ranks, ...]: a small tensor from every rank, in one message each."""
+        return self.gather(value[None], [1] * self.size)
+
+    def sum(self, value: Tensor) -> Tensor:
+        return self.stack(value).sum(0)
+
+    def count(self, number: int) -> int:
+        return int(self.sum(torch.tensor(number, device=self.device)))
+
+    def collect_bytes(self, payload: bytes) -> list[bytes]:
+        """Every rank's payload on rank 0, in rank order; nothing on the others."""
+        sizes = self.stack(torch.tensor(len(payload), device=self.device)).tolist()
+        rows = torch.from_numpy(np.frombuffer(payload, np.uint8).copy()).to(self.device)
+        sent, received = [len(payload)] + [0] * (self.size - 1), [n * self.leads for n in sizes]
+        parts = self.exchange(rows, sent, received).cpu().split(received)
+        return [part.numpy().tobytes() for part in parts] if self.leads else []
+
+    def mean_in_place(self, bucket: Tensor) -> None:
+        if self.size > 1:
+            with self._collective():
+                dist.all_reduce(bucket)
+            bucket /= self.size
+
+    def broadcast(self, tensor: Tensor, source: int) -> Tensor:
+        if self.size > 1:
+            with self._collective():
+                dist.broadcast(tensor, source)
+        return tensor
+
+    def barrier(self) -> None:
+        self.count(0)
+
+    @contextmanager
+    def _collective(self) -> Iterator[None]:
+        started = time.perf_counter()
+        yield
+        self.seconds_in_collectives += time.perf_counter() - started
+
+
+class _Exchange(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any, rows: Tensor, world: World, sent: Sequence[int], received: Sequence[int]
+    ) -> Tensor:
+        ctx.way_back = world, received, sent
+        return world.start_exchange(rows, sent, received)()
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        world, sent, received = ctx.way_back
+        return world.start_exchange(gradient, sent, received)(), None, None, None

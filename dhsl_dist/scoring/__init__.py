@@ -1,0 +1,1 @@
+"""From embeddings to scores and top-k lists. Evaluation and serving share it."""

@@ -1,0 +1,105 @@
+"""The ranking head: a small linear layer for each pattern of the user's own behaviours on an item."""
+
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from dhsl_dist.data.manifest import Manifest
+from dhsl_dist.data.pairs import Pairs
+from dhsl_dist.model.hypergraph import relations_of
+from dhsl_dist.model.kernels import pair_dots
+
+# The features of a pair: these two, then the item's log degrees, then the user's.
+DOT, ONE, DEGREES = 0, 1, 2
+# More than any log degree, so that popularity only orders the items within a pattern.
+HISTORY_BONUS = 32.0
+
+
+@dataclass(frozen=True)
+class Nodes:
+    embeddings: Tensor  # [nodes, d]
+    log_degrees: Tensor  # [nodes, relations]: log(1 + edges)
+
+    def __len__(self) -> int:
+        return len(self.embeddings)
+
+    def __getitem__(self, rows: Tensor | slice) -> "Nodes":
+        return Nodes(self.embeddings[rows], self.log_degrees[rows])
+
+
+def degrees(pairs: Pairs, nodes: Tensor, size: int, behaviors: int) -> Tensor:
+    """[size, relations]: the edges at each node, given each pair's node."""
+    counts = [
+        torch.zeros(size, dtype=torch.int32, device=nodes.device).index_add_(
+            0, nodes, (pairs.behaviors & bits != 0).int()
+        )
+        for bits in relations_of(behaviors)
+    ]
+    return torch.stack(counts, 1).float()
+
+
+@dataclass(frozen=True)
+class Head:
+    """Pattern 0 is an item that the user never touched. Each signal has two more patterns: it is
+    the rarest behaviour on the pair, alone or with commoner ones."""
+
+    signals: list[int]  # the behaviours other than the target, commonest first
+    target_relation: int  # the column of the log degrees that is the popularity to predict
+    weights: Tensor  # [patterns, features]
+
+    @classmethod
+    def plain(cls, manifest: Manifest, device: torch.device) -> "Head":
+        """The head that passes the dot product through."""
+        counts = list(manifest.behaviors.values())
+        others = [b for b in range(len(counts)) if manifest.target_index not in (None, b)]
+        features = DEGREES + 2 * len(relations_of(len(counts)))
+        weights = torch.zeros(1 + 2 * len(others), features, device=device)
+        weights[:, DOT] = 1
+        target_relation = 1 + (manifest.target_index or 0) if others else 0
+        return cls(sorted(others, key=lambda b: -counts[b]), target_relation, weights)
+
+    def with_weights(self, weights: Tensor | list[list[float]]) -> "Head":
+        return replace(self, weights=torch.as_tensor(weights).to(self.weights))
+
+    def simple_rules(self) -> dict[str, "Head"]:
+        """Popularity; and the user's own items first, rarer behaviours foremost, then popularity."""
+        popularity = torch.zeros_like(self.weights)
+        popularity[:, DEGREES + self.target_relation] = 1
+        history = popularity.clone()
+        history[:, ONE] = HISTORY_BONUS * torch.arange(len(history))
+        return {"popularity": self.with_weights(popularity), "history": self.with_weights(history)}
+
+    @property
+    def user_features(self) -> slice:
+        return slice((self.weights.shape[1] + DEGREES) // 2, None)
+
+    def patterns(self, behaviors: Tensor) -> Tensor:
+        found = torch.zeros_like(behaviors)
+        for place, behavior in enumerate(self.signals):
+            has = behaviors & 1 << behavior != 0
+            found = torch.where(has, 1 + 2 * place + (found > 0), found)
+        return found
+
+    def score(self, users: Nodes, items: Nodes, pairs: Pairs) -> Tensor:
+        """`pairs` index into both tables, in any order, with the user's behaviours on the item."""
+        weights = self.weights.index_select(0, self.patterns(pairs.behaviors))
+        return torch.linalg.vecdot(pair_features(users, items, pairs), weights)
+
+    def user_vectors(self, users: Nodes) -> Tensor:
+        """With `item_vectors`, dot products that give an untouched item's score but for `user_bias`."""
+        return torch.nn.functional.pad(users.embeddings * self.weights[0, DOT], (0, 1), value=1)
+
+    def item_vectors(self, items: Nodes) -> Tensor:
+        bias = items.log_degrees @ self.weights[0, DEGREES : self.user_features.start]
+        return torch.cat([items.embeddings, bias[:, None]], 1)
+
+    def user_bias(self, users: Nodes) -> Tensor:
+        return users.log_degrees @ self.weights[0, self.user_features] + self.weights[0, ONE]
+
+
+def pair_features(users: Nodes, items: Nodes, pairs: Pairs) -> Tensor:
+    dot = pair_dots(users.embeddings, items.embeddings, pairs.user, pairs.item)[:, None]
+    item_degrees = items.log_degrees.index_select(0, pairs.item)
+    user_degrees = users.log_degrees.index_select(0, pairs.user)
+    return torch.cat([dot, torch.ones_like(dot), item_degrees, user_degrees], 1)

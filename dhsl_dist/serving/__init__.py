@@ -1,0 +1,1 @@
+"""The exported model, and the Recommender that answers from it."""

@@ -1,0 +1,1 @@
+"""The training job: its loop, DeepSpeed engine, checkpoints, monitoring and export."""

@@ -1,0 +1,108 @@
+"""A training job from end to end: claim the folder, prepare, train, report and export."""
+
+import json
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from dhsl_dist.atomic import write_text
+from dhsl_dist.data.config import DataConfig
+from dhsl_dist.data.manifest import Manifest
+from dhsl_dist.data.share import Share
+from dhsl_dist.evaluation.evaluator import Evaluator, load_share
+from dhsl_dist.evaluation.snapshot import Known
+from dhsl_dist.evaluation.table import format_report
+from dhsl_dist.parallel.world import World
+from dhsl_dist.preparation import open_prepared, prepare
+from dhsl_dist.training.checkpoints import Checkpoints
+from dhsl_dist.training.config import JobConfig
+from dhsl_dist.training.export import export, item_sample
+from dhsl_dist.training.journal import Journal
+from dhsl_dist.training.run_folder import RunFolder, plain_settings
+from dhsl_dist.training.sizing import check_size
+from dhsl_dist.training.stopping import StopRequest
+from dhsl_dist.training.trainer import Trainer
+
+Say = Callable[[str], None]
+
+
+def default_run_dir(data: DataConfig) -> Path:
+    source = data.input[0] if isinstance(data.input, list) else data.input
+    parts = Path(str(source or data.dir or "demo")).parts
+    names = [part.split(".")[0] for part in parts if not set(part) & set("*?[")]
+    return Path("runs", next((name for name in reversed(names) if name.strip("/")), "run"))
+
+
+def train(config: JobConfig, world: World, say: Say) -> None:
+    """`say` prints on rank 0 alone."""
+    world.choose_device()
+    run = RunFolder(Path(config.run.dir or default_run_dir(config.data)).expanduser())
+    dataset = Path(config.data.dir or run.path / "data").expanduser()
+    with ExitStack() as stack:
+        stack.callback(run.release)
+        world.leader_decides(lambda: _set_up(config, world, run, dataset, say))
+        stop = stack.enter_context(StopRequest(Path(config.run.stop_file or run.path / "stop")))
+        world.connect(config.run.timeout)
+        share = load_share(world, dataset, config.model, config.seed)
+        evaluator = Evaluator(config.evaluation, config.model, share, config.seed)
+        checkpoints = Checkpoints(world, run.checkpoints)
+        resumed = checkpoints.newest(say, set_aside=True)
+        done, journal = resumed.progress.step if resumed else 0, None
+        say(f"{'Resuming after step ' + str(done) if resumed else 'Training'} in {run.path} "
+            f"on {world.size} {world.device.type.upper()} rank(s).")  # fmt: skip
+        if world.leads:
+            run.begin(config, share.manifest, dataset)
+            journal = stack.enter_context(closing(Journal(run, done, config.train.steps)))
+            say = journal.say
+        trainer = Trainer(config, share, evaluator, checkpoints, resumed, journal)
+        with _profiling(config.run.profile, run, world) as after_step:
+            finished = trainer.run(stop, after_step)
+        if finished:
+            _finish(config, run, share, trainer, say)
+        elif world.leads:
+            stop.acknowledge()
+            say(f"Stopped and saved after step {trainer.progress.step}. The same command resumes.")
+
+
+def _set_up(config: JobConfig, world: World, run: RunFolder, dataset: Path, say: Say) -> None:
+    run.claim(config)
+    if config.data.input is None and config.data.dir is not None:
+        manifest: Manifest = open_prepared(config.data, dataset)
+    else:
+        manifest = prepare(config.data, dataset, config.seed, say, run.approve)
+    run.approve(manifest)
+    check_size(config, manifest, world, say)
+
+
+@contextmanager
+def _profiling(wanted: bool, run: RunFolder, world: World) -> Iterator[Callable[[], None]]:
+    """Gives the function to call after each step. The third to fifth steps are traced."""
+    if not wanted:
+        yield lambda: None
+        return
+    schedule = torch.profiler.schedule(wait=1, warmup=1, active=3, repeat=1)
+    write = torch.profiler.tensorboard_trace_handler(str(run.tensorboard), f"rank-{world.rank}")
+    with torch.profiler.profile(schedule=schedule, on_trace_ready=write) as profiler:
+        yield profiler.step
+
+
+def _finish(config: JobConfig, run: RunFolder, share: Share, trainer: Trainer, say: Say) -> None:
+    best, progress, graphs = trainer.best, trainer.progress, trainer.learner.network.graphs
+    del trainer.learner  # the optimizer's memory makes room for the graphs that follow
+    ending = "Validation stopped improving" if trainer.out_of_patience else "Finished"
+    say(f"{ending} at step {progress.step}; the best model is from step {progress.best_step}.")
+    report: dict[str, Any] = trainer.evaluator.report(best.encoder, best.tables, best.head, graphs)
+    del graphs
+    everything = Known(share, share.train, share.head, share.valid, share.test)
+    snapshot = everything.encode(best.encoder, best.tables)
+    export(snapshot, best.head, run.model)
+    sample = item_sample(snapshot)
+    if trainer.journal:
+        steps = {"steps": progress.step, "best_step": progress.best_step}
+        trainer.journal.finish(progress.step, plain_settings(config), report, *sample)
+        write_text(run.metrics, json.dumps(report | steps, indent=2))
+        say(format_report(report))
+        say(f'The model is in {run.model}: Recommender.load("{run.path}")')

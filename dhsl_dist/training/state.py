@@ -1,0 +1,37 @@
+"""What a checkpoint holds, apart from how it is stored."""
+
+from dataclasses import dataclass, field
+
+from torch import Tensor
+
+from dhsl_dist.data.sides import SIDE_NAMES, Sides
+from dhsl_dist.parallel.shard import Shard
+
+
+@dataclass
+class Progress:
+    step: int = 0  # optimizer steps done; the next one's number is also its pacing step
+    best_step: int | None = None
+    best_value: float | None = None  # of evaluation.metric
+    stale: int = 0  # validations since the best
+
+
+@dataclass
+class Tensors:
+    """Named tensors: `rows` are this rank's part of a sharded table, `whole` are on every rank."""
+
+    rows: dict[str, tuple[Shard, Tensor]] = field(default_factory=dict)
+    whole: dict[str, Tensor] = field(default_factory=dict)
+
+    def __or__(self, other: "Tensors") -> "Tensors":
+        return Tensors(self.rows | other.rows, self.whole | other.whole)
+
+    def under(self, prefix: str) -> "Tensors":
+        return Tensors(
+            {f"{prefix}/{name}": value for name, value in self.rows.items()},
+            {f"{prefix}/{name}": value for name, value in self.whole.items()},
+        )
+
+    @classmethod
+    def of_sides(cls, shards: Sides[Shard], tables: Sides[Tensor]) -> "Tensors":
+        return cls(dict(zip(SIDE_NAMES, zip(shards, tables, strict=True), strict=True)))

@@ -1,0 +1,115 @@
+"""The training loop: steps, validation, checkpoints and the ways it ends."""
+
+from collections.abc import Callable
+
+import torch
+
+from dhsl_dist.data.share import Share
+from dhsl_dist.evaluation.evaluator import Evaluator
+from dhsl_dist.evaluation.metrics import Metrics
+from dhsl_dist.evaluation.snapshot import Snapshot
+from dhsl_dist.training.best import Best
+from dhsl_dist.training.checkpoints import Checkpoint, Checkpoints
+from dhsl_dist.training.config import JobConfig
+from dhsl_dist.training.gauges import StepClock, effective_rank
+from dhsl_dist.training.journal import Journal
+from dhsl_dist.training.learner import Learner
+from dhsl_dist.training.state import Progress
+from dhsl_dist.training.stopping import StopRequest
+
+
+class Trainer:
+    def __init__(
+        self,
+        config: JobConfig,
+        share: Share,
+        evaluator: Evaluator,
+        checkpoints: Checkpoints,
+        resumed: Checkpoint | None,
+        journal: Journal | None,
+    ) -> None:
+        self.config, self.world, self.evaluator = config, share.world, evaluator
+        self.checkpoints, self.journal = checkpoints, journal
+        self.learner, self.best = Learner(config, share), Best(config.model, share)
+        self.progress = Progress()
+        self._saved: int | None = None
+        self._rules: dict[str, Metrics] = {}
+        if resumed:
+            self.progress, self._saved = resumed.progress, resumed.progress.step
+            self.learner.restore(resumed.fill, self.progress.step)
+            resumed.fill(self.best.tensors())
+
+    @property
+    def out_of_patience(self) -> bool:
+        return 0 < self.config.evaluation.patience <= self.progress.stale
+
+    def run(self, stop: StopRequest, after_step: Callable[[], None]) -> bool:
+        """Train on. Returns False if a stop request came before the end."""
+        config, progress = self.config, self.progress
+        if self._saved is None and (self.evaluator.can_validate or not config.train.steps):
+            self._validate()  # the start is a model too, and training has to beat it
+        while progress.step < config.train.steps and not self.out_of_patience:
+            step, stopping = self._agree(progress.step + 1, stop)
+            if stopping:
+                self._save()
+                return False
+            self._step(step)
+            after_step()
+            due = step % config.evaluation.every == 0 and self.evaluator.can_validate
+            if due or step == config.train.steps:
+                self._validate()
+            if step % config.checkpoint.every == 0:
+                self._save()
+        self._save()
+        return True
+
+    def _agree(self, step: int, stop: StopRequest) -> tuple[int, bool]:
+        """The one pacing step, and whether any rank was asked to stop."""
+        own = torch.tensor([step, bool(stop)], device=self.world.device)
+        agreed, stopping = self.world.stack(own).amax(0).tolist()
+        return agreed, bool(stopping)
+
+    def _step(self, step: int) -> None:
+        clock = StepClock(self.world)
+        figures = self.learner.step(step) | clock.figures(self.learner.network)
+        self.progress.step = step
+        if admitted := figures.get("curriculum/admitted"):
+            figures["curriculum/difficulty"] /= admitted
+        if self.journal:
+            self.journal.step(step, figures)
+
+    def _validate(self) -> None:
+        """Keep the model if it is the best. With nothing to judge by, the latest is."""
+        network, progress, metric = (
+            self.learner.network,
+            self.progress,
+            self.config.evaluation.metric,
+        )
+        snapshot = self.evaluator.training.encode(network.encoder, network.tables, network.graphs)
+        head = self.evaluator.fit_head(snapshot)
+        metrics = self.evaluator.validate(snapshot, head)
+        value = metrics.get(metric)
+        progress.stale += 1
+        if value is None or progress.best_value is None or value > progress.best_value:
+            progress.best_step, progress.best_value, progress.stale = progress.step, value, 0
+            self.best.keep(network.encoder, network.tables, head)
+        if metrics:
+            self._record(snapshot, metrics)
+
+    def _record(self, snapshot: Snapshot, metrics: Metrics) -> None:
+        step, evaluation = self.progress.step, self.config.evaluation
+        self._rules = self._rules or self.evaluator.validate_rules(snapshot)
+        users, items = (effective_rank(self.world, z) for z in snapshot.embeddings)
+        if self.journal:
+            self.journal.scalars(
+                step, {"effective_rank/users": users, "effective_rank/items": items}
+            )
+            self.journal.validation(step, evaluation.metric, {"model": metrics, **self._rules})
+
+    def _save(self) -> None:
+        if self._saved != self.progress.step:
+            if self.journal:
+                self.journal.flush()
+            tensors = self.learner.tensors() | self.best.tensors()
+            self.checkpoints.save(self.progress, tensors, self.config.checkpoint.keep)
+            self._saved = self.progress.step
