@@ -3,6 +3,7 @@
 import difflib
 import os
 import re
+import signal
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
@@ -14,7 +15,8 @@ import hydra
 from hydra.core.config_store import ConfigStore
 from hydra.errors import HydraException
 from omegaconf import DictConfig, OmegaConf
-from omegaconf.errors import OmegaConfBaseException
+from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
+from tqdm import tqdm
 
 from dhsl_dist.data.config import DataConfig
 from dhsl_dist.errors import UserError
@@ -54,7 +56,8 @@ def job_settings(*overrides: str) -> JobConfig:
 
 def say(text: str) -> None:
     if os.environ.get("RANK", "0") == "0":
-        print(text, flush=True)
+        tqdm.write(text)  # above a progress bar, if there is one
+        sys.stdout.flush()
 
 
 def fail(message: str) -> NoReturn:
@@ -74,6 +77,8 @@ def run_command(
     def explained() -> Iterator[None]:
         try:
             yield
+        except BrokenPipeError:  # as after `| head`
+            os._exit(128 + signal.SIGPIPE)
         except (UserError, OSError) as error:
             fail(str(error))
         except (HydraException, OmegaConfBaseException) as error:
@@ -93,6 +98,8 @@ def run_command(
 
 
 def _explain(error: BaseException, schema: type) -> str:
+    if isinstance(error, MissingMandatoryValue):
+        return f"set {error.full_key}"
     text, cause = str(error), error.__cause__ or error.__context__ or error
     unknown = re.match(r"Could not override '(.+?)'\.", text)
     if unknown or re.match(r"Key '.+' not in", text):

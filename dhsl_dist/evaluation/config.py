@@ -6,21 +6,29 @@ from dhsl_dist.errors import require, require_range
 
 
 @dataclass
-class EvaluationConfig:
-    every: int = 20  # steps between validations
-    metric: str = "ndcg@20"  # chooses the best model
-    patience: int = 3  # validations without a better model before training stops; 0 never stops
+class ReportConfig:
     ks: list[int] = field(default_factory=lambda: [10, 20])  # list lengths
-    users: int = 3000  # about the most users in a validation during training
-    final_users: int = 20000  # and in the final metrics
+    final_users: int = 20000  # about the most users in the final metrics of a split
 
     def __post_init__(self) -> None:
-        for key in ("every", "users", "final_users"):
-            require_range(f"evaluation.{key}", getattr(self, key), 1)
-        require_range("evaluation.patience", self.patience, 0)
+        require_range("evaluation.final_users", self.final_users, 1)
         require(self.ks, "evaluation.ks must list at least one length")
         for k in self.ks:
             require_range("each of evaluation.ks", k, 1, 1000)
+
+
+@dataclass
+class EvaluationConfig(ReportConfig):
+    every: int = 20  # steps between validations
+    metric: str = "ndcg@20"  # chooses the best model
+    patience: int = 3  # validations without a better model before training stops; 0 never stops
+    users: int = 3000  # about the most users in a validation during training
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for key in ("every", "users"):
+            require_range(f"evaluation.{key}", getattr(self, key), 1)
+        require_range("evaluation.patience", self.patience, 0)
         ranked = (f"{name}@{k}" for k in self.ks for name in ("recall", "ndcg", "hit"))
         names = ["auroc", "auprc", *ranked]
         require(

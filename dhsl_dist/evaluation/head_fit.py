@@ -81,7 +81,8 @@ class _Likelihood:
         candidates = _candidates(snapshot, prior, users, key)
         items, pairs = snapshot.fetch(users[candidates.user], candidates.item)
         patterns = prior.patterns(pairs.behaviors)
-        rows = (pairs.behaviors & share.target_bits == 0).nonzero()[:, 0]
+        warm = items.log_degrees[pairs.item, 0] > 0  # no others are ever recommended
+        rows = (warm & (pairs.behaviors & share.target_bits == 0)).nonzero()[:, 0]
         rows = rows[patterns[rows].sort(stable=True).indices]
         features = pair_features(snapshot.nodes.users, items, pairs[rows])
         owners, roles, patterns = candidates.user[rows], candidates.behaviors[rows], patterns[rows]

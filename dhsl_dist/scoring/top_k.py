@@ -30,6 +30,8 @@ class ItemBlock:
     def of(cls, ids: Tensor, nodes: Nodes, vectors: Tensor) -> "ItemBlock":
         padded = F.pad(vectors, (0, 0, 0, -len(ids) % GROUP))
         padded[len(ids) :, -1] = EXCLUDED
+        # An item with no known edge is listed only because of a held-out one, which would leak.
+        padded[: len(ids), -1].masked_fill_(nodes.log_degrees[:, 0] == 0, EXCLUDED)
         return cls(ids.int(), nodes, padded)
 
 

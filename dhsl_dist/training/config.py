@@ -10,6 +10,8 @@ from dhsl_dist.errors import require, require_range
 from dhsl_dist.evaluation.config import EvaluationConfig
 from dhsl_dist.model.config import ModelConfig
 
+TIMEOUT_SECONDS = 600.0
+
 
 class Precision(Enum):
     fp32 = "float32"
@@ -48,9 +50,15 @@ class CheckpointConfig:
 
 
 @dataclass
+class FinishedRun:
+    dir: str = MISSING
+    timeout: float = TIMEOUT_SECONDS
+
+
+@dataclass
 class RunConfig:
     dir: str | None = None  # unset means runs/<the data's name>
-    timeout: float = 600.0  # seconds that a rank waits for another before it gives up
+    timeout: float = TIMEOUT_SECONDS  # that a rank waits for another before it gives up
     stop_file: str | None = None  # save and exit once it exists; unset means <run.dir>/stop
     profile: bool = False  # write a profiler trace of a few steps beside the TensorBoard events
     check_memory: bool = True  # refuse a job that clearly cannot fit

@@ -55,8 +55,7 @@ def train(config: JobConfig, world: World, say: Say) -> None:
             f"on {world.size} {world.device.type.upper()} rank(s).")  # fmt: skip
         if world.leads:
             run.begin(config, share.manifest, dataset)
-            journal = stack.enter_context(closing(Journal(run, done, config.train.steps)))
-            say = journal.say
+            journal = stack.enter_context(closing(Journal(run, done, config.train.steps, say)))
         trainer = Trainer(config, share, evaluator, checkpoints, resumed, journal)
         with _profiling(config.run.profile, run, world) as after_step:
             finished = trainer.run(stop, after_step)

@@ -3,8 +3,8 @@
 import json
 import os
 import shutil
-import sys
 import time
+from collections.abc import Callable
 from typing import Any
 
 from torch import Tensor
@@ -21,7 +21,8 @@ SECONDS_BETWEEN_LINES = 30
 class Journal:
     """Starts after step `done`, and forgets what an earlier attempt wrote beyond it."""
 
-    def __init__(self, run: RunFolder, done: int, steps: int) -> None:
+    def __init__(self, run: RunFolder, done: int, steps: int, say: Callable[[str], None]) -> None:
+        self._say = say
         kept = run.steps.read_text().splitlines(keepends=True)[:done] if run.steps.exists() else []
         write_text(run.steps, "".join(kept))
         self._lines = run.steps.open("a", buffering=1)
@@ -33,10 +34,6 @@ class Journal:
         self._bar = tqdm(initial=done, total=steps, unit="step", disable=None, leave=False)
         self._run, self._first, self._steps = run, done, steps
         self._started = self._last_line = time.monotonic()
-
-    def say(self, text: str) -> None:
-        self._bar.write(text, sys.stdout)
-        sys.stdout.flush()
 
     def step(self, step: int, figures: dict[str, float]) -> None:
         losses = {
@@ -104,4 +101,4 @@ class Journal:
         if step > self._first:
             left = (now - self._started) / (step - self._first) * (self._steps - step)
             line += f"  loss {self._loss:.4f}  ETA {tqdm.format_interval(left)}"
-        self.say(line + more)
+        self._say(line + more)
