@@ -27,8 +27,8 @@ def judge_test_file(
     say: Callable[[str], None],
 ) -> dict[str, Any]:
     """Lists are judged on the positive rows. Link metrics need a `label` column with both kinds."""
-    if model.target is not None and "behavior" in test.column_names:
-        test = test.filter(pc.field("behavior") == model.behaviors[model.target])
+    if model.head.target is not None and "behavior" in test.column_names:
+        test = test.filter(pc.field("behavior") == model.behaviors[model.head.target])
     if "label" not in test.column_names:
         test = test.append_column("label", pa.repeat(1, len(test)))
     require(pc.sum(test["label"]).as_py(), "the test file has no positive row of the target behaviour")

@@ -46,7 +46,7 @@ class Evaluator:
             # it makes the scores of different users comparable: P(u, i) = P(i | u) P(u).
             self.prior.weights.div_(model.recommendation.temperature)
             self.prior.weights[:, DEGREES] = model.recommendation.popularity
-            self.prior.weights[:, self.prior.user_features.start] = 1
+            self.prior.weights[:, self.prior.user_features.start] = 0.5
         self._sample = HeldOut(share, share.valid, config.users, self.key)
 
     @property

@@ -14,7 +14,7 @@ from dhsl_dist.data.pairs import ANY_BEHAVIOR, Pairs
 from dhsl_dist.evaluation.snapshot import Snapshot
 from dhsl_dist.parallel.keyed import Key
 from dhsl_dist.parallel.world import World
-from dhsl_dist.scoring.head import DEGREES, DOT, Head, pair_features
+from dhsl_dist.scoring.head import DEGREES, DOT, ONE, Head, pair_features
 from dhsl_dist.scoring.top_k import NO_ITEM
 
 # A user's own items and best untouched ones count exactly; random ones stand for the rest.
@@ -24,6 +24,8 @@ EXACT, SAMPLED, POSITIVE = 1, 2, 4
 DEGREE_SPREAD, OTHER_SPREAD = 0.5, 4.0
 MOST_ITERATIONS, TOLERANCE = 30, 1e-5
 LEAST_DOT_WEIGHT = 1e-3
+# A pair that has the target is never held out, so it teaches nothing; but it is a certain link.
+KNOWN_BONUS = 10.0
 
 
 def fit_head(snapshot: Snapshot, prior: Head, key: Key) -> Head:
@@ -50,6 +52,7 @@ def fit_head(snapshot: Snapshot, prior: Head, key: Key) -> Head:
             length /= 4
     fitted = prior.with_weights(weights.view_as(prior.weights))
     fitted.weights[0, DOT].clamp_(min=LEAST_DOT_WEIGHT)
+    fitted.weights[-1, ONE] += KNOWN_BONUS
     return fitted
 
 

@@ -91,7 +91,8 @@ class Convolution:
 
     def polynomial(self, x: Sides[Tensor], hops: Sequence[float], power: float) -> Sides[Tensor]:
         """Horner's rule. With A = D^-p H D^(p-1), every scaling between two hops is D^-1."""
-        degrees = self.degrees.map(lambda degree: degree.clamp(min=1))
+        precision = torch.promote_types(self.dtype, torch.float32)
+        degrees = self.degrees.map(lambda degree: degree.clamp(min=1).to(precision))
 
         def scale(exponent: float, factor: float = 1.0) -> Sides[Tensor]:
             return degrees.map(lambda degree: degree.pow(exponent).mul_(factor).to(self.dtype))

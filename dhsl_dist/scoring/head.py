@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from dhsl_dist.data.manifest import Manifest
-from dhsl_dist.data.pairs import Pairs
+from dhsl_dist.data.pairs import Pairs, target_bits
 from dhsl_dist.model.hypergraph import relations_of
 from dhsl_dist.model.kernels import pair_dots
 
@@ -42,10 +42,11 @@ def degrees(pairs: Pairs, nodes: Tensor, size: int, behaviors: int) -> Tensor:
 @dataclass(frozen=True)
 class Head:
     """Pattern 0 is an item that the user never touched. Each signal has two more patterns: it is
-    the rarest behaviour on the pair, alone or with commoner ones."""
+    the rarest behaviour on the pair, alone or with commoner ones. The last pattern is a pair that
+    has the target already."""
 
     signals: list[int]  # the behaviours other than the target, commonest first
-    target_relation: int  # the column of the log degrees that is the popularity to predict
+    target: int | None
     weights: Tensor  # [patterns, features]
 
     @classmethod
@@ -54,10 +55,9 @@ class Head:
         counts = list(manifest.behaviors.values())
         others = [b for b in range(len(counts)) if manifest.target_index not in (None, b)]
         features = DEGREES + 2 * len(relations_of(len(counts)))
-        weights = torch.zeros(1 + 2 * len(others), features, device=device)
+        weights = torch.zeros(2 + 2 * len(others), features, device=device)
         weights[:, DOT] = 1
-        target_relation = 1 + (manifest.target_index or 0) if others else 0
-        return cls(sorted(others, key=lambda b: -counts[b]), target_relation, weights)
+        return cls(sorted(others, key=lambda b: -counts[b]), manifest.target_index, weights)
 
     def with_weights(self, weights: Tensor | list[list[float]]) -> "Head":
         return replace(self, weights=torch.as_tensor(weights).to(self.weights))
@@ -71,6 +71,11 @@ class Head:
         return {"popularity": self.with_weights(popularity), "history": self.with_weights(history)}
 
     @property
+    def target_relation(self) -> int:
+        """The column of the log degrees that is popularity in the target."""
+        return 1 + self.target if self.target is not None and self.signals else 0
+
+    @property
     def user_features(self) -> slice:
         return slice((self.weights.shape[1] + DEGREES) // 2, None)
 
@@ -79,7 +84,7 @@ class Head:
         for place, behavior in enumerate(self.signals):
             has = behaviors & 1 << behavior != 0
             found = torch.where(has, 1 + 2 * place + (found > 0), found)
-        return found
+        return found.masked_fill_(behaviors & target_bits(self.target) != 0, len(self.weights) - 1)
 
     def score(self, users: Nodes, items: Nodes, pairs: Pairs) -> Tensor:
         """`pairs` index into both tables, in any order, with the user's behaviours on the item."""

@@ -83,7 +83,7 @@ class Recommender:
             self._all_blocks if allowed is None else _blocks(model.head, model.items, candidates)
         )
         ranking = top_k(
-            model.head, nodes, own, blocks, k, 0 if keep_seen else target_bits(model.target)
+            model.head, nodes, own, blocks, k, 0 if keep_seen else target_bits(model.head.target)
         )
         if (strangers := source == POPULAR).any():
             self._fill_with_popular(ranking, torch.from_numpy(strangers), candidates)

@@ -31,7 +31,6 @@ class StoredModel:
     items: Nodes
     history: Pairs
     behaviors: list[str]
-    target: int | None
     head: Head
     fold_in: Tensor
 
@@ -54,8 +53,7 @@ class StoredModel:
             _nodes(items),
             Pairs(*(torch.tensor(column.to_numpy()) for column in (owners, *history))),
             fields["behaviors"],
-            None if fields["target"] is None else fields["behaviors"].index(fields["target"]),
-            Head(head["signals"], head["target_relation"], torch.tensor(head["weights"])),
+            Head(head["signals"], head["target"], torch.tensor(head["weights"])),
             torch.tensor(fields["fold_in"]),
         )
 

@@ -47,7 +47,7 @@ class Trainer:
         """Train on. Returns False if a stop request came before the end."""
         config, progress = self.config, self.progress
         if self._saved is None and (self.evaluator.can_validate or not config.train.steps):
-            self._validate()  # the start is a model too, and training has to beat it
+            self._validate()
         while progress.step < config.train.steps and not self.out_of_patience:
             step, stopping = self._agree(progress.step + 1, stop)
             if stopping:
@@ -90,7 +90,8 @@ class Trainer:
         metrics = self.evaluator.validate(snapshot, head)
         value = metrics.get(metric)
         progress.stale += 1
-        if value is None or progress.best_value is None or value > progress.best_value:
+        # The start only begins the curve: on a small validation set it can win by chance.
+        if value is None or not progress.best_step or value > (progress.best_value or 0):
             progress.best_step, progress.best_value, progress.stale = progress.step, value, 0
             self.best.keep(network.encoder, network.tables, head)
         if metrics:
