@@ -1,6 +1,7 @@
 """The layout of a prepared dataset, and the manifest that describes it."""
 
 import json
+import unicodedata
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -13,9 +14,16 @@ MANIFEST = "manifest.json"
 
 # Values of an edge's `split` column.
 TRAIN, VALID, TEST = 0, 1, 2
+# A further behaviour on a pair from an earlier period: no input then, and no new pair to predict.
+LATER = 3
 
 # A pair's behaviours are the bits of one int32.
 MAX_BEHAVIORS = 31
+
+
+def behavior_name(value: object) -> str:
+    """The one spelling under which a behaviour is stored."""
+    return unicodedata.normalize("NFKC", str(value)).strip().lower()
 
 
 def nodes_dir(dataset: Path, side: str) -> Path:

@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 import torch
 from torch import Tensor
 
-from dhsl_dist.data.manifest import TEST, TRAIN, VALID, Manifest, edges_dir, nodes_dir
+from dhsl_dist.data.manifest import LATER, TEST, TRAIN, VALID, Manifest, edges_dir, nodes_dir
 from dhsl_dist.data.pairs import Pairs, target_bits
 from dhsl_dist.data.sides import Sides
 from dhsl_dist.errors import UserError, require
@@ -30,6 +30,7 @@ class Share:
     head: Pairs  # training edges set aside to fit the ranking head
     valid: Pairs
     test: Pairs
+    later: Pairs  # only the exported model sees them
 
     @classmethod
     def load(cls, world: World, directory: Path, head_share: float, key: Key) -> "Share":
@@ -43,9 +44,8 @@ class Share:
         widths = Sides(manifest.user_attributes, manifest.item_attributes)
         folders = Sides(nodes_dir(directory, "users"), nodes_dir(directory, "items"))
         attributes = folders.map(_read_attributes, shards, widths)
-        return cls(
-            directory, manifest, shards, attributes, train, head, splits[VALID], splits[TEST]
-        )
+        held_out = (splits[code] for code in (VALID, TEST, LATER))
+        return cls(directory, manifest, shards, attributes, train, head, *held_out)
 
     @property
     def world(self) -> World:
@@ -76,7 +76,7 @@ def _read_range(folder: Path, key: str, shard: Shard, columns: list[str]) -> pa.
 
 
 def _read_edges(directory: Path, manifest: Manifest, users: Shard) -> dict[int, Pairs]:
-    parts: dict[int, list[Pairs]] = {TRAIN: [], VALID: [], TEST: []}
+    parts: dict[int, list[Pairs]] = {TRAIN: [], VALID: [], TEST: [], LATER: []}
     rows = 0
     for behavior in range(len(manifest.behaviors)):
         columns = ["user", "item", "split"]

@@ -1,17 +1,12 @@
 """The names of behaviours: normalised, renamed and chosen."""
 
-import unicodedata
 from collections.abc import Iterator
 
 from dhsl_dist.data.config import DataConfig
-from dhsl_dist.data.manifest import MAX_BEHAVIORS
+from dhsl_dist.data.manifest import MAX_BEHAVIORS, behavior_name
 from dhsl_dist.errors import require
 
 ONLY_BEHAVIOR = "interaction"  # of a log with no behaviour column
-
-
-def behavior_name(value: object) -> str:
-    return unicodedata.normalize("NFKC", str(value)).strip().lower()
 
 
 def final_names(found: list[str | None], config: DataConfig) -> list[str | None]:

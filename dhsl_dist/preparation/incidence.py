@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from dhsl_dist.data.manifest import TEST, TRAIN, VALID, edges_dir
+from dhsl_dist.data.manifest import LATER, TEST, TRAIN, VALID, edges_dir
 from dhsl_dist.preparation.edges import Edges, Graph
 from dhsl_dist.preparation.ids import checksum, rank, run_starts
 from dhsl_dist.preparation.spill import Partition, atomically, gather, save
@@ -41,7 +41,7 @@ def write_edges(
         columns = {"user": user[rows], "item": item[rows], "split": split[rows]}
         write_part(pa.table(columns), edges_dir(dataset, number), part)
         pair = columns["user"].astype(np.uint64) << np.uint64(32) | columns["item"].view(np.uint32)
-        total += checksum(pair, columns["split"].view(np.uint8) + np.uint8(len(SPLITS) * number))
+        total += checksum(pair, columns["split"].view(np.uint8) + np.uint8((LATER + 1) * number))
 
     is_target = splitter.is_target(edges)
     pairs = {name: _pairs(edges, is_target & (split == value)) for name, value in SPLITS.items()}

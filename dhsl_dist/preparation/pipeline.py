@@ -17,10 +17,10 @@ import numpy as np
 import pyarrow as pa
 
 from dhsl_dist.data.config import DataConfig
-from dhsl_dist.data.manifest import Manifest
+from dhsl_dist.data.manifest import Manifest, behavior_name
 from dhsl_dist.errors import UserError, require
 from dhsl_dist.preparation import attributes, edges, events, incidence, nodes, split, summary
-from dhsl_dist.preparation.behaviors import behavior_name, require_few, unknown_names
+from dhsl_dist.preparation.behaviors import require_few, unknown_names
 from dhsl_dist.preparation.cluster import Cluster, open_cluster
 from dhsl_dist.preparation.columns import SIDES
 from dhsl_dist.preparation.files import InputFile, Inputs

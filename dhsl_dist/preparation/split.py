@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from dhsl_dist.data.config import SplitConfig
-from dhsl_dist.data.manifest import TEST, TRAIN, VALID
+from dhsl_dist.data.manifest import LATER, TEST, TRAIN, VALID
 from dhsl_dist.preparation.edges import Edges, Graph
 from dhsl_dist.preparation.ids import mix, mix_number, run_starts
 from dhsl_dist.preparation.spill import Partition
@@ -24,7 +24,8 @@ class Splitter:
     def split(self, edges: Edges) -> np.ndarray:
         """TRAIN, VALID or TEST for each edge."""
         if self.config.kind == "time":
-            return _period(self.times(edges), *self.cuts)
+            split = _period(self.times(edges), *self.cuts)
+            return np.where(_period(edges.detail, *self.cuts) > split, np.int8(LATER), split)
         if self.config.kind == "last":
             return self._leave_last_out(edges)
         test, held_out = self.config.test, self.config.test + self.config.valid
@@ -73,10 +74,11 @@ class Splitter:
                 split[last] = held
                 cuts[held][edges.user[last]] = times[last]
 
-        if self.target is None:  # the other edges of a pair follow its first
-            return split[self.candidates(edges)][np.cumsum(edges.starts_pair) - 1]
         # What the user did from the held-out moment on must not be seen either.
-        later = _period(times, cuts[VALID][edges.user], cuts[TEST][edges.user])
+        later = _period(edges.detail, cuts[VALID][edges.user], cuts[TEST][edges.user])
+        if self.target is None:  # the other edges of a pair follow its first
+            split = split[self.candidates(edges)][np.cumsum(edges.starts_pair) - 1]
+            return np.where((edges.detail > times) & (later > split), np.int8(LATER), split)
         return np.where(self.is_target(edges), split, later)
 
 

@@ -22,7 +22,6 @@ from dhsl_dist.training.config import JobConfig
 from dhsl_dist.training.export import export, item_sample
 from dhsl_dist.training.journal import Journal
 from dhsl_dist.training.run_folder import RunFolder, plain_settings
-from dhsl_dist.training.sizing import check_size
 from dhsl_dist.training.stopping import StopRequest
 from dhsl_dist.training.trainer import Trainer
 
@@ -73,7 +72,6 @@ def _set_up(config: JobConfig, world: World, run: RunFolder, dataset: Path, say:
     else:
         manifest = prepare(config.data, dataset, config.seed, say, run.approve)
     run.approve(manifest)
-    check_size(config, manifest, world, say)
 
 
 @contextmanager
@@ -95,7 +93,7 @@ def _finish(config: JobConfig, run: RunFolder, share: Share, trainer: Trainer, s
     say(f"{ending} at step {progress.step}; the best model is from step {progress.best_step}.")
     report: dict[str, Any] = trainer.evaluator.report(best.encoder, best.tables, best.head, graphs)
     del graphs
-    everything = Known(share, share.train, share.head, share.valid, share.test)
+    everything = Known(share, share.train, share.head, share.valid, share.test, share.later)
     snapshot = everything.encode(best.encoder, best.tables)
     export(snapshot, best.head, run.model)
     sample = item_sample(snapshot)

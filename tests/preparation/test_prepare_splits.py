@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from prepare_support import prepared, random_events, triples, write_csv
 
-from dhsl_dist.data.manifest import TEST, TRAIN, VALID
+from dhsl_dist.data.manifest import LATER, TEST, TRAIN, VALID
 from dhsl_dist.errors import UserError
 
 # No two events share a time, so that "the last" needs no tie-break.
@@ -28,6 +28,15 @@ def first_times(target):
     for event in EVENTS:
         first.setdefault(event[: 3 if target else 2], event[3])
     return {edge: first[edge[: 3 if target else 2]] for edge in triples(EVENTS)}
+
+
+def expected_splits(target, period):
+    """`period(edge, time)` is a moment's split. An edge that trails its pair's period is LATER."""
+    own = first_times("any")
+    return {
+        edge: LATER if period(edge, own[edge]) > period(edge, time) else period(edge, time)
+        for edge, time in first_times(target).items()
+    }
 
 
 def assert_counts_match(dataset):
@@ -67,7 +76,9 @@ def test_a_time_cut_by_shares(target, log, tmp_path):
     times = sorted({time for edge, time in first.items() if target in (None, edge[2])})
     tests, valids = round(0.1 * len(times)), round(0.05 * len(times))
     cuts = times[-tests - valids], times[-tests]
-    assert dataset.edges == {edge: sum(time >= cut for cut in cuts) for edge, time in first.items()}
+    expected = expected_splits(target, lambda _, time: sum(time >= cut for cut in cuts))
+    assert dataset.edges == expected
+    assert (LATER in expected.values()) == (target is None)
     assert_counts_match(dataset)
 
 
@@ -85,12 +96,13 @@ def test_leaving_the_last_out_hides_all_that_follows(target, log, tmp_path):
     for (user, _, behavior), time in first.items():
         if target in (None, behavior):
             history[user].add(time)
-    expected = {}
-    for edge, time in first.items():
+
+    def period(edge, time):
         held_out = sorted(history[edge[0]])[1:][::-1]  # the first always stays
         reached = [s for s, cut in zip((TEST, VALID), held_out, strict=False) if time >= cut]
-        expected[edge] = reached[0] if reached else TRAIN
-    assert dataset.edges == expected
+        return reached[0] if reached else TRAIN
+
+    assert dataset.edges == expected_splits(target, period)
     assert_counts_match(dataset)
 
 
