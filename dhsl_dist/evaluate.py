@@ -56,10 +56,14 @@ def _on_held_out_pairs(config: EvaluateConfig, run: RunFolder, world: World) -> 
     best = Best(job.model, share)
     checkpoint.fill(best.tensors())
     settings = replace(job.evaluation, metric="auroc", **vars(config.evaluation))
-    return Evaluator(settings, job.model, share, job.seed).report(best.encoder, best.tables, best.head)
+    return Evaluator(settings, job.model, share, job.seed).report(
+        best.encoder, best.tables, best.head
+    )
 
 
-def _on_test_file(config: EvaluateConfig, file: str, run: RunFolder, world: World) -> dict[str, Any]:
+def _on_test_file(
+    config: EvaluateConfig, file: str, run: RunFolder, world: World
+) -> dict[str, Any]:
     model, test = StoredModel.read(run.path), read_pairs(config.data, file, say)
     world.connect(config.run.timeout)
     valid = json.loads(run.metrics.read_bytes())["valid"] if run.metrics.exists() else {}

@@ -26,7 +26,7 @@ def run_on_ranks(name: str, schema: type[T], work: Callable[[T, World], None]) -
         except RuntimeError as error:
             if not lost_a_rank(error):
                 raise
-            # Whichever rank failed first has the cause, and its exit makes the launcher end this one.
+            # The rank that failed first has the cause, and its exit makes the launcher end this.
             time.sleep(SECONDS_FOR_THE_CAUSE)
             _print_error(
                 f"rank {world.rank} lost contact with another rank, which died, hung for longer "

@@ -14,9 +14,8 @@ from dhsl_dist.training.config import JobConfig
 
 
 def main(config: JobConfig, world: World) -> None:
-    from dhsl_dist.training import (
-        job,
-    )  # after the settings are checked: DeepSpeed is slow to import
+    # Only now that the settings are checked: DeepSpeed is slow to import.
+    from dhsl_dist.training import job
 
     folder = Path(config.run.dir or job.default_run_dir(config.data))
     config.run.dir = str(folder / _trial_name())

@@ -79,7 +79,8 @@ def test_convolution_and_gradients_equal_pyg():
             assert_close(ours, theirs, **EXACT)
             inputs = features, layer.lin.weight
             gradients = (
-                torch.autograd.grad(z.sin().sum(), inputs, retain_graph=True) for z in (ours, theirs)
+                torch.autograd.grad(z.sin().sum(), inputs, retain_graph=True)
+                for z in (ours, theirs)
             )
             assert_close(*gradients, **EXACT)
 
@@ -87,7 +88,9 @@ def test_convolution_and_gradients_equal_pyg():
 def dense_encoder(encoder, tables, attributes, columns):
     config, sides = encoder.config, (encoder.users, encoder.items)
     activate = torch.tanh if config.activation is Activation.tanh else lambda x: x
-    x = torch.cat([t + a @ s.attribute_map for t, a, s in zip(tables, attributes, sides, strict=True)])
+    x = torch.cat(
+        [t + a @ s.attribute_map for t, a, s in zip(tables, attributes, sides, strict=True)]
+    )
     x, outputs = x * columns, []
     for r, h in enumerate(INCIDENCES):
         a = torch.block_diag(h, h.T).roll(USERS, 1)
@@ -99,8 +102,13 @@ def dense_encoder(encoder, tables, attributes, columns):
             state = torch.cat([activate(part @ side.projection[layer, r]) for part, side in halves])
         outputs.append(state.split([USERS, ITEMS]))
     z = []
-    for side, start, states in zip(sides, x.split([USERS, ITEMS]), zip(*outputs, strict=True), strict=True):
-        gated = [(s @ side.gate[r] + side.gate_bias[r]).sigmoid()[:, None] * s for r, s in enumerate(states)]
+    for side, start, states in zip(
+        sides, x.split([USERS, ITEMS]), zip(*outputs, strict=True), strict=True
+    ):
+        gated = [
+            (s @ side.gate[r] + side.gate_bias[r]).sigmoid()[:, None] * s
+            for r, s in enumerate(states)
+        ]
         fused = torch.cat(gated, 1) @ side.fusion.flatten(0, 1) + side.fusion_bias
         fused = fused + config.residual * start
         length = (fused.square().sum(1, keepdim=True) + LENGTH_FLOOR).sqrt()
@@ -117,7 +125,9 @@ def check_encoder(world, overrides, fused_limit):
     x, attributes = whole_features(), Sides(normal(6, USERS, 2), normal(7, ITEMS, 4))
     columns = torch.tensor([1.0, 0, 1, 1, 0, 1])
     expected = dense_encoder(encoder, x, attributes, columns)
-    reference = torch.autograd.grad(sum(z.sin().sum() for z in expected), [*x, *encoder.parameters()])
+    reference = torch.autograd.grad(
+        sum(z.sin().sum() for z in expected), [*x, *encoder.parameters()]
+    )
 
     shards, pairs = local_pairs(world, BITS)
     graphs, mine = Hypergraphs(shards, pairs, 2, WIDTH, Key(0)), own(shards, x)
@@ -137,7 +147,9 @@ def check_encoder(world, overrides, fused_limit):
 @pytest.mark.parametrize("layers", [1, 2])
 @pytest.mark.parametrize("preset", ["paper", "default"])
 def test_encoder_and_gradients_equal_a_dense_network(preset, layers, ranks, fused_limit):
-    on_ranks(ranks, check_encoder, (f"model={preset}", f"model.encoder.layers={layers}"), fused_limit)
+    on_ranks(
+        ranks, check_encoder, (f"model={preset}", f"model.encoder.layers={layers}"), fused_limit
+    )
 
 
 def view_incidences(view, users, items):
@@ -171,7 +183,9 @@ def test_a_view_drops_and_adds_half_the_rate_and_hides_the_batch():
 
 def test_the_spectral_start_spans_the_leading_singular_vectors():
     shards, pairs = local_pairs(World(), BITS)
-    config = job_settings("model.spectral.rounds=200", "model.spectral.degree_power=0").model.spectral
+    config = job_settings(
+        "model.spectral.rounds=200", "model.spectral.degree_power=0"
+    ).model.spectral
     items = spectral_start(Hypergraphs(shards, pairs, 2, 3, Key(0)), config, 3, Key(0)).items
     h = INCIDENCES[0]
     leading = torch.linalg.svd(inverse(h.sum(1), 0.5) @ h @ inverse(h.sum(0), 0.5)).Vh[:3]

@@ -28,7 +28,11 @@ def sorted_info_nce(anchor, positive, node, entries, nodes, scoring, admitted, t
         covariance += COVARIANCE_RIDGE * covariance.diag().mean() * torch.eye(len(covariance))
         hardness = -(((entries - anchor) @ covariance.inverse()) * (entries - anchor)).sum(1)
     else:
-        hardness = torch.cosine_similarity(entries, anchor) if scoring is Scoring.cosine else entries @ anchor
+        hardness = (
+            torch.cosine_similarity(entries, anchor)
+            if scoring is Scoring.cosine
+            else entries @ anchor
+        )
     easiest = [slot for slot in hardness.argsort().tolist() if nodes[slot] != node][:admitted]
     logits = torch.cat([positive[None], entries[easiest]]) @ anchor / temperature
     return -logits.log_softmax(0)[0], len(easiest)

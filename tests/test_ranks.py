@@ -45,7 +45,9 @@ def test_amazon_is_the_same_on_2_3_and_8_ranks(real_data, tmp_path, preset):
     )
     for run in many:
         np.testing.assert_allclose(losses(run), losses(one), rtol=1e-3)
-        assert metrics(run)["test"]["auroc"] == pytest.approx(metrics(one)["test"]["auroc"], abs=0.002)
+        assert metrics(run)["test"]["auroc"] == pytest.approx(
+            metrics(one)["test"]["auroc"], abs=0.002
+        )
 
 
 def edges_by_behavior(world, dataset):
@@ -56,15 +58,21 @@ def edges_by_behavior(world, dataset):
 @pytest.mark.parametrize("preset", PRESETS)
 @pytest.mark.parametrize("stage", [0, 1, 2])
 def test_a_rank_with_no_edges_and_one_that_never_sees_a_behaviour(tmp_path, preset, stage):
-    views = [f"{user},{item},view" for user, items in (("a", "pqrst"), ("b", "rstuvw")) for item in items]
-    (tmp_path / "log.csv").write_text("\n".join(["user,item,behavior", *views, "a,p,buy", "a,q,buy"]))
+    views = [
+        f"{user},{item},view" for user, items in (("a", "pqrst"), ("b", "rstuvw")) for item in items
+    ]
+    (tmp_path / "log.csv").write_text(
+        "\n".join(["user,item,behavior", *views, "a,p,buy", "a,q,buy"])
+    )
     data = prepared(tmp_path / "log.csv", tmp_path / "data")
     held = on_ranks(3, edges_by_behavior, data)
     assert [0, 0] in held
     assert any(views and not buys for buys, views in held)
     settings = f"model={preset}", "train.steps=6", "model.recommendation.batch_share=0.5"
     many = train(data, tmp_path / "many", *settings, f"deepspeed=zero{stage}", ranks=3)
-    np.testing.assert_allclose(losses(many), losses(train(data, tmp_path / "one", *settings)), rtol=1e-3)
+    np.testing.assert_allclose(
+        losses(many), losses(train(data, tmp_path / "one", *settings)), rtol=1e-3
+    )
 
 
 def check_engine(world, stage):
@@ -137,9 +145,13 @@ def test_no_held_out_pair_reaches_training(shop, tmp_path, preset):
     for part in moved.glob("edges/*/*.parquet"):
         edges = pq.read_table(part)
         item, held_out = edges["item"].to_numpy(), edges["split"].to_numpy() != TRAIN
-        pq.write_table(edges.set_column(1, "item", pa.array(np.where(held_out, item // 2, item))), part)
+        pq.write_table(
+            edges.set_column(1, "item", pa.array(np.where(held_out, item // 2, item))), part
+        )
     settings = f"model={preset}", "train.steps=8", "evaluation.every=2", "evaluation.patience=0"
-    one, other = (train(data, tmp_path / f"run-{data.name}", *settings, ranks=2) for data in (shop, moved))
+    one, other = (
+        train(data, tmp_path / f"run-{data.name}", *settings, ranks=2) for data in (shop, moved)
+    )
     assert losses(one).tolist() == losses(other).tolist()
     assert metrics(one)["test"]["auroc"] != metrics(other)["test"]["auroc"]
 
@@ -148,7 +160,9 @@ def check_head_edges(world, dataset):
     share = load_share(world, dataset, job_settings().model, 0)
     assert len(share.head)
     for held_out in (share.head, share.valid, share.test):
-        assert not (share.train.behaviors_at(held_out.user, held_out.item) & share.target_bits).any()
+        assert not (
+            share.train.behaviors_at(held_out.user, held_out.item) & share.target_bits
+        ).any()
 
 
 def test_the_heads_edges_are_not_among_its_features(shop):

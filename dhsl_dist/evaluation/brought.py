@@ -31,7 +31,9 @@ def judge_test_file(
         test = test.filter(pc.field("behavior") == model.behaviors[model.head.target])
     if "label" not in test.column_names:
         test = test.append_column("label", pa.repeat(1, len(test)))
-    require(pc.sum(test["label"]).as_py(), "the test file has no positive row of the target behaviour")
+    require(
+        pc.sum(test["label"]).as_py(), "the test file has no positive row of the target behaviour"
+    )
     known = pc.field("user").isin(model.user_ids) & pc.field("item").isin(model.item_ids)
     scorable = test.filter(known)
     if cold := len(test) - len(scorable):
@@ -43,7 +45,9 @@ def judge_test_file(
     def judge(ranker: Recommender, threshold: float | None) -> Metrics:
         rows = _own_part(world, scorable)
         scores = torch.from_numpy(ranker.score(rows["user"], rows["item"]))
-        links = pooled_link_metrics(world, scores, torch.tensor(rows["label"].to_numpy()), threshold)
+        links = pooled_link_metrics(
+            world, scores, torch.tensor(rows["label"].to_numpy()), threshold
+        )
         return links | _judge_lists(world, ranker, test.filter(pc.field("label") > 0), ks)
 
     rules = {
@@ -58,9 +62,13 @@ def _own_part(world: World, rows: Any) -> Any:
     return rows.slice(shard.start, len(shard))
 
 
-def _judge_lists(world: World, ranker: Recommender, positives: pa.Table, ks: Sequence[int]) -> Metrics:
+def _judge_lists(
+    world: World, ranker: Recommender, positives: pa.Table, ks: Sequence[int]
+) -> Metrics:
     users = _own_part(world, pc.unique(positives["user"]).sort())
-    positives = positives.filter(pc.field("user").isin(users)).group_by(["user", "item"]).aggregate([])
+    positives = (
+        positives.filter(pc.field("user").isin(users)).group_by(["user", "item"]).aggregate([])
+    )
 
     def rows_of(table: pa.Table) -> tuple[torch.Tensor, torch.Tensor]:
         user, item = pc.index_in(table["user"], users), pc.index_in(table["item"], ranker.items)

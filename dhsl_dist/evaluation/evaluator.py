@@ -70,7 +70,7 @@ class Evaluator:
     def report(
         self, encoder: Encoder, tables: Sides[Tensor], head: Head, graphs: Hypergraphs | None = None
     ) -> dict[str, Any]:
-        """`valid` and `test` metrics, and the simple rules'. `graphs` saves building the training graph."""
+        """`valid` and `test` metrics, and the simple rules'. `graphs` is the training graph."""
         share, ks = self.share, self.config.ks
         report: dict[str, Any] = {"valid": {}, "test": {}, "rules": {}}
 

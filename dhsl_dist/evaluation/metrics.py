@@ -52,7 +52,7 @@ def ranking_metrics(
     rows = torch.arange(len(lists), device=lists.device)[:, None].expand_as(lists)
     hits = (relevant.behaviors_at(rows, lists) != 0).double()
     discounts = 1 / torch.arange(2, max(ks) + 2, device=lists.device, dtype=torch.float64).log2()
-    metrics = {}
+    metrics: Metrics = {}
     for k in ks:
         found, ideal = hits[:, :k].sum(1), discounts.cumsum(0)[wanted.clamp(max=k) - 1]
         each = found / wanted, hits[:, :k] @ discounts[:k] / ideal, (found > 0).double()

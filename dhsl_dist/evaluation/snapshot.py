@@ -66,7 +66,7 @@ class Snapshot:
         return top_k(head, self.nodes.users[users], own, self._item_blocks(head), k, exclude)
 
     def fetch(self, user: Tensor, item: Tensor) -> tuple[Nodes, Pairs]:
-        """The items of some pairs, and the pairs with their rows there and their known behaviours."""
+        """The items of some pairs; and the pairs, with rows there and their known behaviours."""
         shard, items = self.known.share.shards.items, self.nodes.items
         wanted, rows = distinct(item, shard.total)
         route = Route(shard, wanted)

@@ -53,7 +53,7 @@ class Encoder(nn.Module):
         attributes: Sides[Tensor],
         rows: Sides[Tensor] | None = None,
     ) -> tuple[Sides[Tensor], Sides[Tensor]]:
-        """Embeddings [nodes, d] of the local nodes, or only of `rows`; and summed gates [relations]."""
+        """Embeddings [nodes, d] of the local nodes, or of `rows`; and summed gates [relations]."""
         sides = Sides(self.users, self.items)
         x = sides.map(SideWeights.features, tables, attributes)
         residual = self.config.residual * view.columns

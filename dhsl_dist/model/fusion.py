@@ -14,7 +14,7 @@ LENGTH_FLOOR = 1e-4
 def gated_fusion(
     states: Tensor, gate: Tensor, gate_bias: Tensor, fusion: Tensor
 ) -> tuple[Tensor, Tensor]:
-    """The sum over relations r of sigmoid(states[r] @ gate[r] + gate_bias[r]) * states[r] @ fusion[r].
+    """The sum over r of sigmoid(states[r] @ gate[r] + gate_bias[r]) * states[r] @ fusion[r].
 
     states [relations, nodes, d] give [nodes, d], and each relation's gate summed over the nodes.
     """

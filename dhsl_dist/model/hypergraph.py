@@ -29,7 +29,7 @@ def real_edges(entries: Entries) -> Tensor:
 
 
 class Hypergraphs:
-    """All relations over this rank's pairs, plus a pool of `decoy_rate` times as many random edges."""
+    """All relations over this rank's pairs, plus `decoy_rate` times as many random edges."""
 
     def __init__(
         self,

@@ -137,7 +137,7 @@ class World:
         return rows if self.size == 1 else _Exchange.apply(rows, self, sent, received)
 
     def gather(self, rows: Tensor, counts: Sequence[int] | None = None) -> Tensor:
-        """Every rank's rows, in rank order. gloo's own all-gather is slower and needs equal counts."""
+        """Every rank's rows, in rank order. gloo's all-gather is slower and needs equal counts."""
         if counts is None:
             counts = self.stack(torch.tensor(len(rows), device=self.device)).tolist()
         return self.exchange(torch.cat([rows] * self.size), [len(rows)] * self.size, counts)

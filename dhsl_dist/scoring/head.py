@@ -1,4 +1,4 @@
-"""The ranking head: a small linear layer for each pattern of the user's own behaviours on an item."""
+"""The ranking head: a linear layer for each pattern of the user's own behaviours on an item."""
 
 from dataclasses import dataclass, replace
 
@@ -63,7 +63,7 @@ class Head:
         return replace(self, weights=torch.as_tensor(weights).to(self.weights))
 
     def simple_rules(self) -> dict[str, "Head"]:
-        """Popularity; and the user's own items first, rarer behaviours foremost, then popularity."""
+        """Popularity; and the user's own items, rarer behaviours first, then popularity."""
         popularity = torch.zeros_like(self.weights)
         popularity[:, DEGREES + self.target_relation] = 1
         history = popularity.clone()
@@ -92,7 +92,7 @@ class Head:
         return torch.linalg.vecdot(pair_features(users, items, pairs), weights)
 
     def user_vectors(self, users: Nodes) -> Tensor:
-        """With `item_vectors`, dot products that give an untouched item's score but for `user_bias`."""
+        """An untouched item's score is user_vectors . item_vectors + user_bias."""
         return torch.nn.functional.pad(users.embeddings * self.weights[0, DOT], (0, 1), value=1)
 
     def item_vectors(self, items: Nodes) -> Tensor:

@@ -1,4 +1,4 @@
-"""The k best items of each user, a block at a time, so that memory never grows with users x items."""
+"""The k best items of each user, a block at a time: memory never grows with users x items."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass

@@ -6,6 +6,7 @@ import pyarrow as pa
 import torch
 import torch.nn.functional as F
 
+from dhsl_dist.data.manifest import behavior_name
 from dhsl_dist.data.pairs import Pairs
 from dhsl_dist.errors import UserError, require
 from dhsl_dist.scoring.fold_in import profiles
@@ -26,7 +27,7 @@ def read_events(events: Any, users: list[str], items: IdIndex, behaviors: list[s
     bits = torch.ones_like(item)
     if "behavior" in needed:
         names = IdIndex(f"behaviour (the model has {', '.join(behaviors)})", pa.array(behaviors))
-        bits <<= names.require([name.strip().lower() for name in as_text(table["behavior"])])
+        bits <<= names.require(map(behavior_name, as_text(table["behavior"])))
     actors = as_text(table["user"])
     index = IdIndex("user", pa.array(list(dict.fromkeys(actors)), pa.string()))
     return Pairs.merge([Pairs(index.find(actors), item, bits)]).of_users(index.find(users))

@@ -42,7 +42,9 @@ def _defused(table: pa.Table) -> pa.Table:
     """An apostrophe before each id that a spreadsheet would run as a formula."""
     for name in ("user", "item"):
         ids = table[name]
-        risky = pc.and_not(pc.match_substring_regex(ids, FORMULA), pc.match_substring_regex(ids, NUMBER))
+        risky = pc.and_not(
+            pc.match_substring_regex(ids, FORMULA), pc.match_substring_regex(ids, NUMBER)
+        )
         safe = pc.if_else(risky, pc.binary_join_element_wise("'", ids, ""), ids)
         table = table.set_column(table.schema.get_field_index(name), name, safe)
     return table

@@ -85,7 +85,7 @@ def write_users(
 
 
 def write_items(folder: Path, part: int, ids: pa.ChunkedArray, items: Nodes, head: Head) -> None:
-    """The last number makes inner products with users' vectors order new items as the model does."""
+    """With the last number, inner products with users order untouched items as the model does."""
     vectors = head.item_vectors(items)
     vectors[:, -1] /= head.weights[0, DOT]
     _write_side(folder / "items", part, ids, items, vectors, {})

@@ -85,8 +85,9 @@ class Checkpoints:
                 shutil.rmtree(leftover)
 
     def newest(self, report: Callable[[str], None], set_aside: bool) -> Checkpoint | None:
-        """The newest that is whole. With `set_aside`, newer damaged ones are renamed, not deleted."""
-        world, damaged = self.world, []
+        """The newest that is whole. With `set_aside`, newer damaged ones are renamed."""
+        world = self.world
+        damaged: list[Path] = []
         names = world.leader_decides(lambda: [f.name for f in list_checkpoints(self.directory)])
         for folder in (self.directory / name for name in names):
             parts, fault = self._verify(folder)

@@ -33,7 +33,8 @@ class Learner:
         network = self.network
         parts = network.objective(self._engine, step, self._steps)
         self._engine.backward(parts["loss"])
-        parts["gradient"] = sum(torch.linalg.vector_norm(t.grad).square() for t in network.tables)
+        gradients = [table.grad for table in network.tables if table.grad is not None]
+        parts["gradient"] = torch.nn.utils.get_total_norm(gradients)
         totals = self.world.sum(torch.stack([part.detach().double() for part in parts.values()]))
         figures = dict(zip(parts, totals.tolist(), strict=True))
         require(
