@@ -6,7 +6,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn import metrics as sk
-from support import local_pairs, random_behaviors
+from support import local_pairs, normal, random_behaviors
 
 from dhsl_dist.data.pairs import Pairs
 from dhsl_dist.evaluation.metrics import link_metrics, ranking_metrics
@@ -55,10 +55,7 @@ def test_top_k_is_a_stable_sort_of_all_scores(seed, items, k, block, exclude):
 
     users, catalogue = (Nodes(small_numbers(-2, n, 3), small_numbers(1, n, 3)) for n in (5, items))
     head, bits = Head([0], 1, small_numbers(-2, 4, 8)), random_behaviors(5, items, 2, seed)
-    blocks = [
-        ItemBlock.of(ids, catalogue[ids], head.item_vectors(catalogue[ids]))
-        for ids in torch.arange(items).split(block)
-    ]
+    blocks = [ItemBlock.of(ids, catalogue[ids], head) for ids in torch.arange(items).split(block)]
     found = top_k(head, users, local_pairs(World(), bits)[1], blocks, k, exclude=2 * exclude)
     for user in range(5):
         every = Pairs(torch.full((items,), user), torch.arange(items), bits[user])
@@ -68,6 +65,22 @@ def test_top_k_is_a_stable_sort_of_all_scores(seed, items, k, block, exclude):
         listed = found.items[user] != NO_ITEM
         assert found.items[user, listed].tolist() == expected
         assert found.scores[user, listed].tolist() == [scores[item] for item in expected]
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("spread", [1e-4, 1e-2, 1])
+def test_rounding_keeps_no_best_item_off_the_list(monkeypatch, dtype, spread):
+    monkeypatch.setattr("dhsl_dist.scoring.shortlist.fastest_dtype", lambda _: dtype)
+    monkeypatch.setattr("dhsl_dist.scoring.top_k.USER_BITS", 3)
+    users = Nodes(normal(0, 20, 16).float(), torch.ones(20, 1))
+    alike = (normal(1, 1, 16) + spread * normal(2, 3000, 16)).float()
+    items = Nodes(alike, 1 + spread * normal(3, 3000, 1).abs().float())
+    head, own = Head([], None, torch.ones(2, 4)), Pairs(*torch.zeros(3, 0, dtype=torch.int32))
+    found = top_k(head, users, own, [ItemBlock.of(torch.arange(3000), items, head)], 5, 0)
+    user, item = torch.cartesian_prod(torch.arange(20), torch.arange(3000)).T
+    scores = head.score(users, items, Pairs(user, item, 0 * item)).view(20, -1)
+    expected = scores.sort(descending=True, stable=True).indices[:, :5]
+    assert found.items.tolist() == expected.tolist()
 
 
 @given(st.lists(st.tuples(st.integers(0, 5), st.integers(0, 2**31 - 1), st.integers(1, 7))))

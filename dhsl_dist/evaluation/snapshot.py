@@ -79,4 +79,4 @@ class Snapshot:
         for (first, embeddings), (_, log_degrees) in zip(*streams, strict=True):
             nodes = Nodes(embeddings, log_degrees)
             ids = torch.arange(first, first + len(nodes), device=embeddings.device)
-            yield ItemBlock.of(ids, nodes, head.item_vectors(nodes))
+            yield ItemBlock.of(ids, nodes, head)

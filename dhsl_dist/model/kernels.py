@@ -11,6 +11,12 @@ from torch import Tensor
 _PREFER_ONEDNN = (
     torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
 )
+_HAS_BF16 = _PREFER_ONEDNN and torch.cpu._is_avx512_bf16_supported()
+
+
+def fastest_dtype(like: Tensor) -> torch.dtype:
+    """For products that may be rounded. Without its own instructions, bf16 is the slower."""
+    return torch.bfloat16 if like.is_cpu and _HAS_BF16 else torch.float32
 
 
 def chunk_rows(like: Tensor, width: int) -> int:
@@ -73,10 +79,19 @@ def group_by(rows: Tensor, size: int) -> tuple[Tensor, Tensor]:
     offsets = F.pad(torch.bincount(rows, minlength=size).cumsum(0), (1, 0)).int()
     packed = rows.long().bitwise_left_shift(32)
     packed |= torch.arange(len(rows), device=rows.device)
-    if rows.is_cpu:
-        packed.numpy().sort()  # vectorised, unlike torch's
-        return offsets, packed.int()
-    return offsets, packed.sort().values.int()
+    return offsets, sort_in_place(packed).int()
+
+
+def true_places(mask: Tensor) -> Tensor:
+    """NumPy's search has no branches, and is several times faster than torch's on a CPU."""
+    return torch.from_numpy(np.flatnonzero(mask.numpy())) if mask.is_cpu else mask.nonzero()[:, 0]
+
+
+def sort_in_place(keys: Tensor) -> Tensor:
+    if keys.is_cpu:
+        keys.numpy().sort()  # vectorised, unlike torch's
+        return keys
+    return keys.copy_(keys.sort().values)
 
 
 def pair_dots(left: Tensor, right: Tensor, rows: Tensor, columns: Tensor) -> Tensor:

@@ -91,16 +91,9 @@ class Head:
         weights = self.weights.index_select(0, self.patterns(pairs.behaviors))
         return torch.linalg.vecdot(pair_features(users, items, pairs), weights)
 
-    def user_vectors(self, users: Nodes) -> Tensor:
-        """An untouched item's score is user_vectors . item_vectors + user_bias."""
-        return torch.nn.functional.pad(users.embeddings * self.weights[0, DOT], (0, 1), value=1)
-
-    def item_vectors(self, items: Nodes) -> Tensor:
-        bias = items.log_degrees @ self.weights[0, DEGREES : self.user_features.start]
-        return torch.cat([items.embeddings, bias[:, None]], 1)
-
-    def user_bias(self, users: Nodes) -> Tensor:
-        return users.log_degrees @ self.weights[0, self.user_features] + self.weights[0, ONE]
+    def bias(self, items: Nodes) -> Tensor:
+        """With the weighted dot product, this orders the items that a user never touched."""
+        return items.log_degrees @ self.weights[0, DEGREES : self.user_features.start]
 
 
 def pair_features(users: Nodes, items: Nodes, pairs: Pairs) -> Tensor:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import NamedTuple
 
 import torch
@@ -9,30 +10,33 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from dhsl_dist.data.pairs import Pairs
-from dhsl_dist.model.kernels import chunk_rows, dots
-from dhsl_dist.scoring.head import Head, Nodes
+from dhsl_dist.model.kernels import chunk_rows, sort_in_place
+from dhsl_dist.scoring.head import DOT, Head, Nodes
+from dhsl_dist.scoring.shortlist import RoundedItems
 
-BLOCK_ITEMS = 2**16
-# The best k items lie in the k groups with the best maxima, and a maximum is far cheaper than topk.
-GROUP = 32
-EXCLUDED = -1e30
+# A user, a score and a place in the block make up one 63-bit sorting key.
+USER_BITS, PLACE_BITS = 14, 17
+BLOCK_ITEMS = 2**PLACE_BITS
 NO_ITEM = -1
-_LOW_BITS = 2**31 - 1
 
 
 @dataclass(frozen=True)
 class ItemBlock:
     ids: Tensor  # int32, ascending
     nodes: Nodes
-    vectors: Tensor  # padded to whole groups with rows that score EXCLUDED
+    rounded: RoundedItems
 
     @classmethod
-    def of(cls, ids: Tensor, nodes: Nodes, vectors: Tensor) -> "ItemBlock":
-        padded = F.pad(vectors, (0, 0, 0, -len(ids) % GROUP))
-        padded[len(ids) :, -1] = EXCLUDED
+    def of(cls, ids: Tensor, nodes: Nodes, head: Head) -> "ItemBlock":
         # An item with no known edge is listed only because of a held-out one, which would leak.
-        padded[: len(ids), -1].masked_fill_(nodes.log_degrees[:, 0] == 0, EXCLUDED)
-        return cls(ids.int(), nodes, padded)
+        known = nodes.log_degrees[:, 0] > 0
+        return cls(ids.int(), nodes, RoundedItems.of(nodes.embeddings, head.bias(nodes), known))
+
+    def within(self, pairs: Pairs) -> Pairs:
+        """Those of the pairs whose item is here, with its place in place of its id."""
+        places = torch.searchsorted(self.ids, pairs.item, out_int32=True)
+        places.clamp_(max=len(self.ids) - 1)
+        return Pairs(pairs.user, places, pairs.behaviors)[self.ids[places] == pairs.item]
 
 
 class Ranking(NamedTuple):
@@ -41,73 +45,61 @@ class Ranking(NamedTuple):
     scores: Tensor
     items: Tensor
 
+    def merged(self, later: "Ranking", k: int) -> "Ranking":
+        scores, items = (torch.cat(both, 1) for both in zip(self, later, strict=True))
+        scores, order = scores.sort(dim=1, descending=True, stable=True)
+        return Ranking(scores[:, :k], items.gather(1, order[:, :k]))
+
 
 def top_k(
     head: Head, users: Nodes, own: Pairs, blocks: Iterable[ItemBlock], k: int, exclude: int
 ) -> Ranking:
     """`own` holds the users' known pairs. Those with a behaviour in `exclude` are left out."""
-    queries, bias = head.user_vectors(users), head.user_bias(users)
     best = None
     for block in blocks:
-        rows, places, values = _own_scores(head, users, bias, own, block, exclude)
-        step = min(1024, chunk_rows(queries, len(block.vectors) // 16))
-        step = 1 << step.bit_length() - 1
-        firsts = torch.arange(0, len(users) + step, step, device=rows.device, dtype=rows.dtype)
-        cuts = torch.searchsorted(rows, firsts).tolist()
-        found = [queries.new_empty((0, min(k, len(block.vectors))), dtype=torch.int64)]
-        for chunk, first in enumerate(range(0, len(users), step)):
-            scores = dots(block.vectors, queries[first : first + step])
-            mine = slice(cuts[chunk], cuts[chunk + 1])
-            scores[places[mine], rows[mine] - first] = values[mine]
-            found.append(_select(scores, block.ids, k))
-        keys = torch.cat(found)
-        best = keys if best is None else _largest(torch.cat([best, keys], 1), k)
-    if best is None:
-        best = queries.new_empty((len(users), 0), dtype=torch.int64)
-    scores, items = _unpack(best)
-    return Ranking(scores + bias[:, None], items.masked_fill_(scores < EXCLUDED / 2, NO_ITEM))
+        if len(users):  # a rank with none must still take its part in passing the blocks round
+            found = _best_of_block(head, users, block.within(own), block, k, exclude)
+            best = best.merged(found, k) if best else found
+    nothing = users.embeddings[:, :0]
+    return best or Ranking(nothing, nothing.int())
 
 
-def _own_scores(
-    head: Head, users: Nodes, bias: Tensor, own: Pairs, block: ItemBlock, exclude: int
-) -> tuple[Tensor, Tensor, Tensor]:
-    """The user, place in the block and score of each known pair, which dot products get wrong."""
-    places = torch.searchsorted(block.ids, own.item, out_int32=True).clamp_(max=len(block.ids) - 1)
-    inside = Pairs(own.user, places, own.behaviors)[block.ids[places] == own.item]
-    values = bias.new_full((len(inside),), EXCLUDED)
-    if len(kept := (inside.behaviors & exclude == 0).nonzero()[:, 0]):
-        pairs = inside[kept]
-        values[kept] = head.score(users, block.nodes, pairs) - bias[pairs.user]
-    return inside.user, inside.item, values
+def _best_of_block(
+    head: Head, users: Nodes, own: Pairs, block: ItemBlock, k: int, exclude: int
+) -> Ranking:
+    k = min(k, len(block.ids))
+    step = min(2**USER_BITS, chunk_rows(own.user, max(len(block.ids) // 24, 8 * k)))
+    if len(users) > step:
+        firsts = range(0, len(users), step)
+        cuts = torch.searchsorted(own.user, own.user.new_tensor([*firsts, len(users)])).tolist()
+        parts = []
+        for first, (start, stop) in zip(firsts, pairwise(cuts), strict=True):
+            rows = own[start:stop]
+            theirs = Pairs(rows.user - first, rows.item, rows.behaviors)
+            parts.append(
+                _best_of_block(head, users[first : first + step], theirs, block, k, exclude)
+            )
+        return Ranking(*map(torch.cat, zip(*parts, strict=True)))
+
+    user, place = block.rounded.shortlist(users.embeddings * head.weights[0, DOT], own, k)
+    kept = own[own.behaviors & exclude == 0]  # these have other weights, so all are candidates
+    behaviors = F.pad(kept.behaviors, (0, len(user)))
+    pairs = Pairs(torch.cat([kept.user, user]), torch.cat([kept.item, place]), behaviors)
+    return _first_of_each(pairs, head.score(users, block.nodes, pairs), block.ids, len(users), k)
 
 
-def _select(scores: Tensor, ids: Tensor, k: int) -> Tensor:
-    """The keys [users, k] of the best of scores [items, users]."""
-    grouped = scores.view(-1, GROUP, scores.shape[1])
-    numbers = torch.arange(len(grouped), device=scores.device)
-    _, groups = _unpack(_largest(_pack(grouped.amax(1).T.contiguous(), numbers), k))
-    places = (groups[:, :, None] * GROUP + torch.arange(GROUP, device=scores.device)).flatten(1)
-    return _largest(_pack(scores.T.gather(1, places), ids[places.clamp(max=len(ids) - 1)]), k)
+def _first_of_each(pairs: Pairs, scores: Tensor, ids: Tensor, users: int, k: int) -> Ranking:
+    keys = _ordered((0.0 - scores).view(torch.int32)).long()  # from 0.0, so that no -0.0 is left
+    keys.add_(pairs.user, alpha=2**32).add_(2**31).bitwise_left_shift_(PLACE_BITS).add_(pairs.item)
+    keys = F.pad(sort_in_place(keys), (0, k))
+    counts = torch.bincount(pairs.user, minlength=users)[:, None]
+    ranks = torch.arange(k, device=keys.device)
+    keys, absent = keys[counts.cumsum(0) - counts + ranks], ranks >= counts
+    scores = 0.0 - _ordered(((keys >> PLACE_BITS) - 2**31).int()).view(torch.float32)
+    items = ids[(keys & BLOCK_ITEMS - 1).masked_fill_(absent, 0)]
+    return Ranking(scores.masked_fill_(absent, -torch.inf), items.masked_fill_(absent, NO_ITEM))
 
 
-def _pack(scores: Tensor, ids: Tensor) -> Tensor:
-    """int64 keys that order by score, then by lower id: topk alone breaks ties as it likes."""
-    bits = (scores + 0.0).view(torch.int32)  # adding zero turns -0.0 into 0.0
-    bits ^= bits >> 31 & _LOW_BITS
-    return bits.long().bitwise_left_shift_(32).bitwise_or_(_LOW_BITS - ids)
-
-
-def _unpack(keys: Tensor) -> tuple[Tensor, Tensor]:
-    bits = (keys >> 32).int()
-    return (bits ^ bits >> 31 & _LOW_BITS).view(torch.float32), _LOW_BITS - (keys & _LOW_BITS)
-
-
-def _largest(keys: Tensor, k: int) -> Tensor:
-    if not keys.is_cpu:
-        return keys.topk(min(k, keys.shape[1])).values
-    rows = keys.numpy()  # NumPy selects and sorts with vector instructions
-    if rows.shape[1] > k:
-        rows.partition(-k, axis=1)
-    rows = rows[:, -k:]
-    rows.sort(axis=1)
-    return torch.from_numpy(rows[:, ::-1].copy())
+def _ordered(bits: Tensor) -> Tensor:
+    """A float's bits to an int32 that rises with the float, and back."""
+    return bits ^ bits >> 31 & 2**31 - 1

@@ -134,7 +134,7 @@ class Recommender:
         scores, order = popularity.sort(descending=True, stable=True)
         length = min(ranking.items.shape[1], len(order))
         ranking.scores[users, :length] = scores[:length]
-        ranking.items[users, :length] = candidates[order[:length]].long()
+        ranking.items[users, :length] = candidates[order[:length]]
 
     def _table(
         self, columns: tuple[str, str], names: list[str], ranking: Ranking
@@ -148,5 +148,4 @@ class Recommender:
 
 
 def _blocks(head: Head, items: Nodes, ids: Tensor) -> list[ItemBlock]:
-    parts = [(part, items[part]) for part in ids.split(BLOCK_ITEMS) if len(part)]
-    return [ItemBlock.of(part, nodes, head.item_vectors(nodes)) for part, nodes in parts]
+    return [ItemBlock.of(part, items[part], head) for part in ids.split(BLOCK_ITEMS) if len(part)]

@@ -86,8 +86,7 @@ def write_users(
 
 def write_items(folder: Path, part: int, ids: pa.ChunkedArray, items: Nodes, head: Head) -> None:
     """With the last number, inner products with users order untouched items as the model does."""
-    vectors = head.item_vectors(items)
-    vectors[:, -1] /= head.weights[0, DOT]
+    vectors = torch.column_stack([items.embeddings, head.bias(items) / head.weights[0, DOT]])
     _write_side(folder / "items", part, ids, items, vectors, {})
 
 
