@@ -1,7 +1,7 @@
 """Time preparation beside an in-memory pandas script that does the same work.
 
-    python tools/bench_prepare.py            # 50,000 and 10M events
-    python tools/bench_prepare.py --large    # and 100M, without pandas (needs 12 GB of disk)
+    python -m tools.bench.preparation            # 50,000 and 10M events
+    python -m tools.bench.preparation --large    # and 100M, without pandas (needs 12 GB of disk)
 
 Each contestant is a whole process, imports included, and they take turns. Memory is the peak of
 the resident sizes summed over the process tree.
@@ -9,16 +9,14 @@ the resident sizes summed over the process tree.
 
 import argparse
 import json
-import os
 import shutil
 import statistics
-import subprocess
 import sys
-import time
-from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
+
+from tools.bench.timing import run_process, spread
 
 SMALL, LARGE = 50_000, 100_000_000
 COUNTS = ("rows_read", "users", "items", "behaviors", "pairs")
@@ -26,7 +24,6 @@ COUNTS = ("rows_read", "users", "items", "behaviors", "pairs")
 
 class Run(NamedTuple):
     seconds: float
-    cpu_seconds: float
     peak_bytes: int
     counts: dict[str, Any]
 
@@ -82,26 +79,12 @@ CONTESTANTS = {"dhsl-dist": prepare_with_dhsl, "pandas": prepare_with_pandas}
 
 
 def measure(contestant: str, log: Path) -> Run:
-    import psutil
-
     output = log.parent / "prepared"
-    command = [sys.executable, __file__, "--run", contestant, str(log), str(output)]
-    before, start, peak = os.times(), time.perf_counter(), 0
-    with psutil.Popen(command, stdout=subprocess.DEVNULL) as process:
-        while process.poll() is None:
-            with suppress(psutil.NoSuchProcess):
-                tree = [process, *process.children(recursive=True)]
-                peak = max(peak, sum(member.memory_info().rss for member in tree))
-            time.sleep(0.05)
-    seconds, after = time.perf_counter() - start, os.times()
-    if process.returncode:
-        sys.exit(f"{contestant} failed on {log}")
+    command = [sys.executable, "-m", __spec__.name, "--run", contestant, str(log), str(output)]
+    process = run_process(command)
     manifest = json.loads((output / "manifest.json").read_text())
     shutil.rmtree(output)
-    cpu = (
-        after.children_user + after.children_system - before.children_user - before.children_system
-    )
-    return Run(seconds, cpu, peak, {key: manifest[key] for key in COUNTS})
+    return Run(process.seconds, process.peak_bytes, {key: manifest[key] for key in COUNTS})
 
 
 def compare(events: int, contestants: list[str], repeats: int, scratch: Path | None) -> float:
@@ -117,17 +100,12 @@ def compare(events: int, contestants: list[str], repeats: int, scratch: Path | N
     for name, runs in zip(contestants, zip(*turns, strict=True), strict=True):
         print(
             f"  {name:10} {spread([run.seconds for run in runs])} s, "
-            f"{statistics.median(run.cpu_seconds for run in runs):.1f} CPU s, "
             f"peak {max(run.peak_bytes for run in runs) / 2**30:.2f} GiB"
         )
     if len(contestants) == 2:
         ratios = [theirs.seconds / ours.seconds for ours, theirs in turns]
         print(f"  pandas takes {spread(ratios)} times as long")
     return statistics.median(turn[0].seconds for turn in turns)
-
-
-def spread(values: list[float]) -> str:
-    return f"{statistics.median(values):.2f} ({min(values):.2f} to {max(values):.2f})"
 
 
 def main() -> None:

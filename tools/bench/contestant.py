@@ -1,0 +1,70 @@
+"""Our side of a race: the trainer's own parts, in this process."""
+
+from functools import cache
+from itertools import count
+from pathlib import Path
+
+import numpy as np
+import scipy.sparse
+
+from dhsl_dist.command import job_settings
+from dhsl_dist.data.config import DataConfig, SplitConfig
+from dhsl_dist.data.sides import Sides
+from dhsl_dist.evaluation.evaluator import Evaluator, load_share
+from dhsl_dist.evaluation.snapshot import Snapshot
+from dhsl_dist.parallel.world import World
+from dhsl_dist.preparation import prepare
+from dhsl_dist.scoring.head import Head
+from dhsl_dist.training.learner import Learner
+
+TARGETS = {"taobao": "buy", "retailrocket": "buy"}
+
+
+@cache
+def this_world() -> World:
+    world = World.from_launcher()
+    world.connect(timeout_seconds=3600)
+    return world
+
+
+def ranking_dataset(data: Path, name: str, scratch: Path) -> Path:
+    """A ranking benchmark's train file, prepared with a validation split alone."""
+    log, split = str(data / "ranking" / name / "train.parquet"), SplitConfig(test=0)
+    config = DataConfig(input=log, target=TARGETS.get(name), split=split)
+    prepare(config, scratch / name, seed=0, report=lambda _: None)
+    return scratch / name
+
+
+class Ours:
+    """A dataset in memory, and one judge of all contestants on all its validation users."""
+
+    def __init__(self, dataset: Path, *overrides: str) -> None:
+        self.config = config = job_settings("evaluation.users=1000000", *overrides)
+        self.share = load_share(this_world(), dataset, config.model, config.seed)
+        self.evaluator = Evaluator(config.evaluation, config.model, self.share, config.seed)
+
+    def start(self) -> None:
+        """Build the hypergraphs, the spectral start and the optimizers."""
+        self.learner, self._steps = Learner(self.config, self.share), count(1)
+
+    def step(self) -> None:
+        self.learner.step(next(self._steps))
+
+    def encode(self) -> Snapshot:
+        network = self.learner.network
+        return self.evaluator.training.encode(*network.served, network.graphs)
+
+    def recall(self, snapshot: Snapshot, head: Head) -> float:
+        return self.evaluator.validate(snapshot, head)["recall@20"]
+
+    def recall_of_factors(self, factors: Sides) -> float:
+        plain = Head.plain(self.share.manifest, self.share.world.device)
+        return self.recall(Snapshot(self.evaluator.training, factors), plain)
+
+    def matrix(self) -> scipy.sparse.csr_matrix:
+        """All training pairs, those that we set aside for the head too."""
+        parts, manifest = (self.share.train, self.share.head), self.share.manifest
+        user = np.concatenate([part.user for part in parts])
+        item = np.concatenate([part.item for part in parts])
+        ones, shape = np.ones(len(user), np.float32), (manifest.users, manifest.items)
+        return scipy.sparse.csr_matrix((ones, (user, item)), shape)

@@ -1,0 +1,61 @@
+"""The least time that a step's arithmetic and memory traffic could take on this machine."""
+
+from functools import partial
+from pathlib import Path
+
+import torch
+
+from dhsl_dist.model.config import Loss
+from dhsl_dist.model.kernels import dots
+from tools.bench.contestant import Ours, ranking_dataset
+from tools.bench.timing import seconds
+
+FLOAT = 4
+
+
+def rates() -> tuple[float, float, float]:
+    """fp32 flops, and bytes from memory and from the cache, in a second."""
+
+    def best(work: partial) -> float:
+        return min(seconds(work) for _ in range(10))
+
+    square, large, small = torch.rand(2048, 2048), torch.rand(2**27), torch.rand(2**21)
+    flops = 2 * len(square) ** 3 / best(partial(dots, square, square))
+    return flops, *(x.nbytes / best(partial(torch.dot, x, x)) for x in (large, small))
+
+
+def work(ours: Ours) -> tuple[float, float, float]:
+    """A step's flops in dense products, bytes of node states, and bytes gathered along edges."""
+    model, network = ours.config.model, ours.learner.network
+    width, hops, loss = model.encoder.width, len(model.encoder.hops), model.recommendation
+    nodes = sum(map(len, network.tables))
+    relations = sum(block.relations for block in network.graphs.blocks)
+    edges = sum(int((~block.entries.users.decoy).sum()) for block in network.graphs.blocks)
+    # The online pass forward and back, and the target's forward; each hop goes both ways.
+    passes = 2 * (1 - loss.batch_share * model.views.hide_batch) + 1
+    gathered = (2 * hops * passes * edges + 4 * loss.batch_share * len(ours.share.train)) * width
+    # Each hop reads and writes each state. Adam moves 7 tables, and the EMA 3.
+    streamed = (3 * 2 * hops * relations + 10) * nodes * width
+    maps = 1 if loss.loss is Loss.softmax else 2  # without an activation, P folds into the fusion
+    products = maps * relations * nodes * width + 2 * model.contrast.anchors * model.contrast.bank
+    if loss.loss is Loss.softmax:
+        degrees = torch.bincount(ours.share.train.user)
+        products += float((1 - (1 - loss.batch_share) ** degrees).sum()) * loss.negatives
+    return 3 * 2 * products * width, FLOAT * streamed, FLOAT * gathered
+
+
+def floor(data: Path, scratch: Path, turns: int) -> None:
+    machine = rates()
+    print("The floor, at {:.0f} GFLOP/s, {:.0f} GB/s from memory and {:.0f} from the cache".format(
+        *(rate / 1e9 for rate in machine)))  # fmt: skip
+    for name, preset in (("taobao", "paper"), ("taobao", "default"), ("gowalla", "default")):
+        ours = Ours(ranking_dataset(data, name, scratch), f"model={preset}")
+        ours.start()
+        step = sorted(seconds(ours.step) for _ in range(2 * turns + 1))[turns]
+        flops, streamed, gathered = amounts = work(ours)
+        least = sum(amount / rate for amount, rate in zip(amounts, machine, strict=True))
+        print(
+            f"  {preset} on {name}: {flops / 1e9:.1f} GFLOP, {streamed / 1e9:.2f} GB streamed, "
+            f"{gathered / 1e9:.2f} GB gathered; floor {least:.3f} s, step {step:.3f} s "
+            f"({step / least:.1f}x)"
+        )
