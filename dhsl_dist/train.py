@@ -7,6 +7,7 @@ from pathlib import Path
 from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
 
+from dhsl_dist.allocator import use_huge_pages
 from dhsl_dist.command import say
 from dhsl_dist.parallel.world import World
 from dhsl_dist.ranks import run_on_ranks
@@ -32,4 +33,5 @@ def _trial_name() -> str:
 
 
 if __name__ == "__main__":
+    use_huge_pages()
     run_on_ranks("train", JobConfig, main)

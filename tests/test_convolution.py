@@ -117,7 +117,8 @@ def dense_encoder(encoder, tables, attributes, columns):
 
 
 def check_encoder(world, overrides, fused_limit):
-    hypergraph.FUSED_STATE_LIMIT = fused_limit
+    hypergraph.FUSED_STATE_LIMIT = hypergraph.CACHE_BYTES = fused_limit
+    hypergraph.STRIP_BYTES = 32
     config = job_settings(*overrides, f"model.encoder.width={WIDTH}").model.encoder
     encoder = Encoder(config, relations=3, attributes=Sides(2, 4)).double()
     for seed, weight in enumerate(encoder.parameters()):
@@ -183,10 +184,14 @@ def test_a_view_drops_and_adds_half_the_rate_and_hides_the_batch():
 
 def test_the_spectral_start_spans_the_leading_singular_vectors():
     shards, pairs = local_pairs(World(), BITS)
-    config = job_settings(
-        "model.spectral.rounds=200", "model.spectral.degree_power=0"
-    ).model.spectral
-    items = spectral_start(Hypergraphs(shards, pairs, 2, 3, Key(0)), config, 3, Key(0)).items
+    settings = "spectral.rounds=200", "spectral.degree_power=0", "encoder.width=3"
+    config = job_settings(*(f"model.{setting}" for setting in settings)).model
+    (graph,) = Hypergraphs(shards, pairs, 2, 3, Key(0)).view(real_edges, torch.float32)
+    tables = spectral_start(graph, shards, config, Key(0))
+    items, encoder = tables.items, config.encoder
+    output = graph(tables.map(lambda table: table[None]), encoder.hops, encoder.normalization)
+    singular = torch.linalg.svdvals(output.items[0] + encoder.residual * items)
+    assert singular[0] == pytest.approx(singular[-1], rel=1e-2)  # whitened
     h = INCIDENCES[0]
     leading = torch.linalg.svd(inverse(h.sum(1), 0.5) @ h @ inverse(h.sum(0), 0.5)).Vh[:3]
     basis = torch.linalg.qr(items.double()).Q

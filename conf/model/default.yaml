@@ -5,13 +5,13 @@ defaults:
 encoder:
   width: 128
   layers: 1
-  hops: [1, 2, 2, 1]
+  hops: [1, 2, 2, 2]
   normalization: symmetric
   activation: none
-  residual: 0.5
+  residual: 0.25
   behavior_weight: 0.3
   cosine: true
-spectral: {rounds: 2, degree_power: 0.25}
+spectral: {rounds: 2, degree_power: 0.25, whiten: true}
 views: {edge_rate: 0.05, feature_rate: 0.02, hide_batch: true}
 recommendation:
   loss: softmax
@@ -22,6 +22,7 @@ recommendation:
   target_weight: 3
 contrast: {beta: 0.05, temperature: 0.2, momentum: 0.9, anchors: 256, bank: 2048}
 curriculum: {scoring: cosine, pacing: log, full_at: 40}
+serve_target: true
 head: true
-table_lr: 0.01
+table_lr: 0.02
 dense_lr: 0.0003

@@ -41,6 +41,7 @@ class Share:
         draws = key.tickets(splits[TRAIN].ids(shards.users.start))
         aside = (draws < threshold(head_share)) * bits
         train, head = (_keep(splits[TRAIN], mask.int()) for mask in (~aside, aside))
+        pa.default_memory_pool().release_unused()
         widths = Sides(manifest.user_attributes, manifest.item_attributes)
         folders = Sides(nodes_dir(directory, "users"), nodes_dir(directory, "items"))
         attributes = folders.map(_read_attributes, shards, widths)

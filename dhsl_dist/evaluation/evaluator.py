@@ -16,20 +16,22 @@ from dhsl_dist.evaluation.head_fit import fit_head
 from dhsl_dist.evaluation.held_out import HeldOut
 from dhsl_dist.evaluation.metrics import Metrics
 from dhsl_dist.evaluation.snapshot import Known, Snapshot
-from dhsl_dist.model.config import ModelConfig
+from dhsl_dist.model.config import Loss, ModelConfig
 from dhsl_dist.model.encoder import Encoder
 from dhsl_dist.model.hypergraph import Hypergraphs
 from dhsl_dist.parallel.keyed import Key
 from dhsl_dist.parallel.world import World
 from dhsl_dist.scoring.head import DEGREES, Head
 
-HEAD_SHARE, MOST_HEAD_PAIRS = 0.04, 3000
+# The most edges that are set aside for the head: in all, of the target's, and of all the pairs.
+HEAD_PAIRS, HEAD_TARGET_SHARE, HEAD_GRAPH_SHARE = 4000, 0.15, 0.04
 
 
 def load_share(world: World, dataset: Path, model: ModelConfig, seed: int) -> Share:
     """This rank's share, with some target edges set aside if the model has a ranking head."""
-    pairs = max(1, Manifest.read(dataset).splits["train"])
-    head_share = min(HEAD_SHARE, MOST_HEAD_PAIRS / pairs) if model.head else 0
+    manifest = Manifest.read(dataset)
+    pairs = min(HEAD_PAIRS, HEAD_GRAPH_SHARE * manifest.pairs) if model.head else 0
+    head_share = min(HEAD_TARGET_SHARE, pairs / max(1, manifest.splits["train"]))
     return Share.load(world, dataset, head_share, Key(seed) / "head")
 
 
@@ -41,7 +43,7 @@ class Evaluator:
         self.key = Key(seed) / "evaluation"
         self.training = Known(share, share.train)
         self.prior = Head.plain(share.manifest, share.world.device)
-        if model.head:
+        if model.recommendation.loss is Loss.softmax:
             # Start from the training loss's own logit. The user's degree changes no list, but
             # it makes the scores of different users comparable: P(u, i) = P(i | u) P(u).
             self.prior.weights.div_(model.recommendation.temperature)

@@ -66,6 +66,7 @@ class EncoderConfig:
 class SpectralConfig:
     rounds: int = MISSING  # of subspace iteration; 0 starts at random
     degree_power: float = MISSING  # item rows are scaled by their degree to this power
+    whiten: bool = MISSING  # undo the weight that the hops put on the leading directions
 
     def __post_init__(self) -> None:
         require_range("model.spectral.rounds", self.rounds, 0)
@@ -137,7 +138,8 @@ class ModelConfig:
     recommendation: RecommendationConfig = MISSING
     contrast: ContrastConfig = MISSING
     curriculum: CurriculumConfig = MISSING
-    head: bool = MISSING  # fit the ranking head; without it the score is the dot product
+    serve_target: bool = MISSING  # validate and export the target network, not the online one
+    head: bool = MISSING  # fit the ranking head; without it the score is the loss's own logit
     table_lr: float = MISSING  # Adam's rate for the embedding tables
     dense_lr: float = MISSING  # and for P, the gates and the fusion
 

@@ -15,6 +15,7 @@ from dhsl_dist.parallel.shard import Shard
 
 # Relations share a product while their states stay below this many numbers on a rank.
 FUSED_STATE_LIMIT = 2**25
+CACHE_BYTES, STRIP_BYTES = 2**23, 256
 
 EdgeMask = Callable[[Entries], Tensor]
 
@@ -22,6 +23,10 @@ EdgeMask = Callable[[Entries], Tensor]
 def relations_of(behaviors: int) -> list[int]:
     """Base, then each behaviour, as behaviour bits. A single behaviour is its own base."""
     return [ANY_BEHAVIOR] + [1 << bit for bit in range(behaviors) if behaviors > 1]
+
+
+def fused_relations(local_nodes: int, width: int) -> int:
+    return max(1, FUSED_STATE_LIMIT // (local_nodes * width))
 
 
 def real_edges(entries: Entries) -> Tensor:
@@ -47,8 +52,7 @@ class Hypergraphs:
             pairs, decoy = _with_decoys(shards, pairs, decoy_rate, key / "decoys")
             tickets = (key / "tickets").tickets(pairs.ids(shards.users.start))
         relations = relations_of(behaviors)
-        state = width * sum(max(shard.sizes) for shard in shards)
-        fused = max(1, FUSED_STATE_LIMIT // state)
+        fused = fused_relations(sum(max(shard.sizes) for shard in shards), width)
         self.blocks = [
             Incidence(shards, pairs, relations[first : first + fused], tickets, decoy)
             for first in range(0, len(relations), fused)
@@ -73,11 +77,8 @@ class Convolution:
 
     def __init__(self, incidence: Incidence, mask: EdgeMask, dtype: torch.dtype) -> None:
         self.incidence, self.dtype, self.relations = incidence, dtype, incidence.relations
-        # Through uint8, torch converts with vector instructions.
-        weights = incidence.entries.map(lambda entries: mask(entries).view(torch.uint8).float())
-        ones = incidence.sizes.map(lambda size: weights.users.new_ones(self.relations, size, 1))
-        self.degrees = incidence.hop(ones, weights)  # [relations, nodes, 1]
-        self._weights = weights.map(lambda weight: weight.to(dtype))
+        self._patterns = incidence.entries.map(lambda entries: entries.keeping(mask(entries)))
+        self.degrees = incidence.degrees(self._patterns)
 
     def __call__(
         self, features: Sides[Tensor], hops: Sequence[float], normalization: Normalization
@@ -98,12 +99,27 @@ class Convolution:
             return degrees.map(lambda degree: degree.pow(exponent).mul_(factor).to(self.dtype))
 
         x = x.map(lambda rows: rows.to(self.dtype))
-        between, state = scale(-1), x.map(torch.mul, scale(power - 1, hops[-1]))
-        for weight in reversed(hops[:-1]):
-            state = self.incidence.hop(state, self._weights).map(Tensor.mul_, between)
-            if weight:
-                state.map(Tensor.addcmul_, x, scale(power - 1, weight))
-        return self.incidence.hop(state, self._weights).map(Tensor.mul_, scale(-power))
+        between, last = scale(-1), scale(-power)
+        first = scale(power - 1, hops[-1])
+        entering = [scale(power - 1, weight) if weight else None for weight in reversed(hops[:-1])]
+        result = x.map(lambda rows: rows.new_empty(self.relations, *rows.shape[1:]))
+        for columns in self._column_strips(x.users):
+            strip, out = (Sides(*(rows[..., columns] for rows in both)) for both in (x, result))
+            state = strip.map(torch.mul, first)
+            for scales in entering:
+                state = self.incidence.hop(state, self._patterns).map(Tensor.mul_, between)
+                if scales:
+                    state.map(Tensor.addcmul_, strip, scales)
+            state = self.incidence.hop(state, self._patterns)
+            state.map(lambda rows, scales, out: torch.mul(rows, scales, out=out), last, out)
+        return result
+
+    def _column_strips(self, x: Tensor) -> list[slice]:
+        """On a CPU, narrow states stay in the cache from hop to hop, which halves a product."""
+        width = x.shape[-1]
+        narrow = x.is_cpu and self.incidence.most_rows * width * x.itemsize > CACHE_BYTES
+        step = STRIP_BYTES // x.itemsize if narrow else width
+        return [slice(first, first + step) for first in range(0, width, step)]
 
 
 class _Convolve(torch.autograd.Function):

@@ -6,6 +6,7 @@ multiplies locally; users to items multiplies locally and sends partial sums to 
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -14,8 +15,18 @@ from torch import Tensor
 from dhsl_dist.data.pairs import Pairs
 from dhsl_dist.data.sides import Sides
 from dhsl_dist.errors import require
-from dhsl_dist.model.kernels import group_by, sparse_product
+from dhsl_dist.model.kernels import group_by, sparse_product, true_places
 from dhsl_dist.parallel.shard import Route, Shard
+
+
+class Pattern(NamedTuple):
+    """A 0/1 matrix in CSR form."""
+
+    offsets: Tensor
+    columns: Tensor
+
+    def times(self, x: Tensor) -> Tensor:
+        return sparse_product(self.offsets, self.columns, None, x)
 
 
 @dataclass(frozen=True)
@@ -26,6 +37,12 @@ class Entries:
     columns: Tensor
     tickets: Tensor
     decoy: Tensor  # a random edge that only views can switch on
+
+    def keeping(self, mask: Tensor) -> Pattern:
+        """One pass, with no sort. It pays: a zero weight would cost its row in every product."""
+        kept = true_places(mask)
+        offsets = torch.searchsorted(kept, self.offsets.long(), out_int32=True)
+        return Pattern(offsets, self.columns.index_select(0, kept))
 
 
 class Incidence:
@@ -44,6 +61,7 @@ class Incidence:
     ) -> None:
         self.world, self.relations = shards.users.world, len(relations)
         self.sizes = shards.map(len)
+        self.most_rows = max(shards.users.sizes) + shards.items.total  # of a relation, on any rank
         members = [(pairs.behaviors & bits != 0).nonzero()[:, 0].int() for bits in relations]
         require(
             max(sum(map(len, members)), shards.items.total * self.relations) < 2**31,
@@ -75,29 +93,32 @@ class Incidence:
         self._route = Route(items.widened(self.relations), touched)
         item, relation = self._route.rows // self.relations, self._route.rows % self.relations
         self._served = relation * len(items) + item
-        self._partial_sums = group_by(self._served, self.relations * len(items))
+        self._partial_sums = Pattern(*group_by(self._served, self.relations * len(items)))
         return rows, len(touched)
 
-    def hop(self, states: Sides[Tensor], weights: Sides[Tensor]) -> Sides[Tensor]:
-        """(H items, H^T users), with a weight for each entry. Messages overlap the products."""
+    def degrees(self, patterns: Sides[Pattern]) -> Sides[Tensor]:
+        """[relations, local nodes, 1]"""
+        users, items = patterns.map(lambda pattern: pattern.offsets.diff().float()[:, None])
+        if route := self._route:
+            items = self._partial_sums.times(self.world.exchange(items, route.wanted, route.served))
+        return self._by_relation(Sides(users, items))
+
+    def _by_relation(self, rows: Sides[Tensor]) -> Sides[Tensor]:
+        return rows.map(lambda x, size: x.view(self.relations, size, x.shape[1]), self.sizes)
+
+    def hop(self, states: Sides[Tensor], patterns: Sides[Pattern]) -> Sides[Tensor]:
+        """(H items, H^T users), where H has the patterns' entries. Messages overlap products."""
         width = states.users.shape[-1]
         users, items = states.map(lambda state: state.reshape(-1, width))
-
-        def multiply(entries: Entries, weight: Tensor, x: Tensor) -> Tensor:
-            return sparse_product(entries.offsets, entries.columns, weight, x)
-
         if (route := self._route) is None:
-            sums = self.entries.map(multiply, weights, Sides(items, users))
+            sums = patterns.map(Pattern.times, Sides(items, users))
         else:
             served = items.index_select(0, self._served)
             fetched = self.world.start_exchange(served, route.served, route.wanted)
-            partial = multiply(self.entries.items, weights.items, users)
+            partial = patterns.items.times(users)
             collected = self.world.start_exchange(partial, route.wanted, route.served)
-            sums = Sides(
-                multiply(self.entries.users, weights.users, fetched()),
-                sparse_product(*self._partial_sums, None, collected()),
-            )
-        return sums.map(lambda rows, size: rows.view(self.relations, size, width), self.sizes)
+            sums = Sides(patterns.users.times(fetched()), self._partial_sums.times(collected()))
+        return self._by_relation(sums)
 
 
 def distinct(ids: Tensor, total: int) -> tuple[Tensor, Tensor]:

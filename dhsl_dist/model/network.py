@@ -15,6 +15,7 @@ from dhsl_dist.model.curriculum import pace
 from dhsl_dist.model.encoder import Encoder
 from dhsl_dist.model.hypergraph import Convolution, Hypergraphs, real_edges, relations_of
 from dhsl_dist.model.incidence import distinct
+from dhsl_dist.model.kernels import true_places
 from dhsl_dist.model.positives import Positives
 from dhsl_dist.model.softmax import softmax_loss
 from dhsl_dist.model.spectral import spectral_start
@@ -57,7 +58,7 @@ class Network:
         self._weights = weights / expected.clamp(min=1)
 
         self.encoder = new_encoder(config, share)
-        start = spectral_start(self.graphs, config.spectral, width, key / "start")
+        start = spectral_start(base, share.shards, config, key / "start")
         self.tables = start.map(Tensor.requires_grad_)
         self.target = Target(world, self.encoder, self.tables) if config.contrast.beta else None
         self.banks = share.shards.map(lambda _: Bank(world, config.contrast.bank, width))
@@ -81,6 +82,12 @@ class Network:
             figures.update(zip(names, totals / shard.total, strict=False))
         return figures
 
+    @property
+    def served(self) -> tuple[Encoder, Sides[Tensor]]:
+        """The encoder and tables that are validated and exported."""
+        source = self.target if self.target and self.config.serve_target else self
+        return source.encoder, source.tables
+
     def update_target(self) -> None:
         if self.target:
             self.target.follow(self.encoder, self.tables, self.config.contrast.momentum)
@@ -92,7 +99,7 @@ class Network:
     def _recommendation(self, z: Sides[Tensor], batch: Batch, key: Key) -> Tensor:
         config, shards = self.config.recommendation, self.share.shards
         z = z.map(lambda embeddings: embeddings.to(self.dtype))
-        edges = batch.holds(self.graphs.tickets).nonzero()[:, 0]
+        edges = true_places(batch.holds(self.graphs.tickets))
         positives = Positives(
             users=self.share.train.user.index_select(0, edges),
             items=self._item_rows.index_select(0, edges),

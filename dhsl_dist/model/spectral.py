@@ -4,38 +4,45 @@ import torch
 from torch import Tensor
 
 from dhsl_dist.data.sides import Sides
-from dhsl_dist.model.config import Normalization, SpectralConfig
-from dhsl_dist.model.hypergraph import Convolution, Hypergraphs, real_edges
+from dhsl_dist.model.config import ModelConfig, Normalization
+from dhsl_dist.model.hypergraph import Convolution
 from dhsl_dist.model.kernels import cross, dots
 from dhsl_dist.parallel.keyed import Key
+from dhsl_dist.parallel.shard import Shard
 from dhsl_dist.parallel.world import World
 
 
 @torch.no_grad()
 def spectral_start(
-    graphs: Hypergraphs, config: SpectralConfig, width: int, key: Key
+    graph: Convolution, shards: Sides[Shard], config: ModelConfig, key: Key
 ) -> Sides[Tensor]:
     """[local nodes, width] for each side. The items' rows have a mean square length of 1."""
-    world = graphs.shards.items.world
-    base = Convolution(graphs.blocks[0], real_edges, torch.float32)
-    no_users = torch.zeros(1, 1, width, device=world.device).expand(1, len(graphs.shards.users), -1)
+    world, encoder = shards.items.world, config.encoder
 
     def spread(items: Tensor, hops: list[float]) -> Sides[Tensor]:
-        states = base(Sides(no_users, items[None]), hops, Normalization.symmetric)
-        return states.map(lambda state: state[0])
+        no_users = items.new_zeros(()).expand(len(shards.users), encoder.width)
+        return convolve(Sides(no_users, items), hops, Normalization.symmetric)
 
-    items = key.rows(graphs.shards.items.ids(), width)
-    for _ in range(config.rounds):
-        items = _orthonormal(world, spread(items, [0, 1]).items)
-    items *= base.degrees.items[0].clamp(min=1) ** config.degree_power
-    square = world.sum(items.square().sum(dtype=torch.float64)) / graphs.shards.items.total
-    items /= square.sqrt().clamp(min=1e-12)
-    return Sides(spread(items, [1]).users.clone(), items)
+    def convolve(x: Sides[Tensor], hops: list[float], kind: Normalization) -> Sides[Tensor]:
+        return graph(x.map(lambda rows: rows[None]), hops, kind).map(lambda states: states[0])
+
+    items = key.rows(shards.items.ids(), encoder.width)
+    for _ in range(config.spectral.rounds):
+        items = spread(items, [0, 1]).items
+        items = dots(items, _whitening(world, items))
+    scales = graph.degrees.items[0].clamp(min=1) ** config.spectral.degree_power
+    tables = Sides(spread(items.mul_(scales), [1]).users.clone(), items)
+    if config.spectral.whiten:
+        output = convolve(tables, encoder.hops, encoder.normalization).items
+        whitening = _whitening(world, output.add_(items, alpha=encoder.residual).div_(scales))
+        tables = tables.map(lambda table: dots(table, whitening))
+    square = world.sum(tables.items.square().sum(dtype=torch.float64)) / shards.items.total
+    return tables.map(lambda table: table.div_(square.sqrt().clamp(min=1e-12)))
 
 
-def _orthonormal(world: World, rows: Tensor) -> Tensor:
-    """rows @ Gram^-1/2. Unlike an eigenbasis, it has no signs or order for rounding to flip."""
+def _whitening(world: World, rows: Tensor) -> Tensor:
+    """Gram^-1/2. Unlike an eigenbasis, it has no signs or order for rounding to flip."""
     values, vectors = torch.linalg.eigh(world.sum(cross(rows, rows).double()))
     # The floor keeps a graph of lower rank than the width from amplifying noise.
     scales = (values.clamp(min=0) + 1e-4 * values[-1] + 1e-30).rsqrt()
-    return dots(rows, ((vectors * scales) @ vectors.T).float())
+    return ((vectors * scales) @ vectors.T).float()

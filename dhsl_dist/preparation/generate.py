@@ -14,6 +14,7 @@ from dhsl_dist.errors import require
 FUNNEL = {"view": 1.0, "cart": 0.3, "buy": 0.55}
 SIDE_BEHAVIORS = ["like", "share", "review", "search", "compare", "ask", "coupon", "follow", "gift"]
 SIDE_CHANCE = 0.08  # that a view leads to any one of them
+AT_ONCE = 0.4  # share of the purchases that come with no view or cart before them
 IN_TASTE = 0.85  # share of views that fall in one of the user's two clusters
 START, DAYS = 1_704_067_200, 90  # from 1 January 2024
 
@@ -99,6 +100,9 @@ class _Shop:
             follows = happened[:, column - 1 if name in FUNNEL else 0]
             chance = FUNNEL.get(name, SIDE_CHANCE) * keenness
             happened[:, column] = follows & (random.random(events) < chance)
+        if "buy" in self.names:
+            buy = self.names.index("buy")
+            happened[happened[:, buy] & (random.random(events) < AT_ONCE), :buy] = False
         visit, step = (index[:events] for index in np.nonzero(happened))
         time = self.moments(events)[visit] + 60 * step
         order = np.argsort(time, kind="stable")

@@ -4,7 +4,6 @@ import json
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
-from typing import Any
 
 import torch
 
@@ -22,6 +21,7 @@ from dhsl_dist.training.config import JobConfig
 from dhsl_dist.training.export import export, item_sample
 from dhsl_dist.training.journal import Journal
 from dhsl_dist.training.run_folder import RunFolder, plain_settings
+from dhsl_dist.training.sizing import check_size
 from dhsl_dist.training.stopping import StopRequest
 from dhsl_dist.training.trainer import Trainer
 
@@ -72,6 +72,7 @@ def _set_up(config: JobConfig, world: World, run: RunFolder, dataset: Path, say:
     else:
         manifest = prepare(config.data, dataset, config.seed, say, run.approve)
     run.approve(manifest)
+    check_size(config, manifest, world, say)
 
 
 @contextmanager
@@ -91,15 +92,18 @@ def _finish(config: JobConfig, run: RunFolder, share: Share, trainer: Trainer, s
     del trainer.learner  # the optimizer's memory makes room for the graphs that follow
     ending = "Validation stopped improving" if trainer.out_of_patience else "Finished"
     say(f"{ending} at step {progress.step}; the best model is from step {progress.best_step}.")
-    report: dict[str, Any] = trainer.evaluator.report(best.encoder, best.tables, best.head, graphs)
+    with trainer.timed("evaluation"):
+        report = trainer.evaluator.report(best.encoder, best.tables, best.head, graphs)
     del graphs
-    everything = Known(share, share.train, share.head, share.valid, share.test, share.later)
-    snapshot = everything.encode(best.encoder, best.tables)
-    export(snapshot, best.head, run.model)
+    with trainer.timed("export"):
+        everything = Known(share, share.train, share.head, share.valid, share.test, share.later)
+        snapshot = everything.encode(best.encoder, best.tables)
+        export(snapshot, best.head, run.model)
     sample = item_sample(snapshot)
     if trainer.journal:
         steps = {"steps": progress.step, "best_step": progress.best_step}
         trainer.journal.finish(progress.step, plain_settings(config), report, *sample)
         write_text(run.metrics, json.dumps(report | steps, indent=2))
+        say(f"Seconds spent: {trainer.timed}.")
         say(format_report(report))
         say(f'The model is in {run.model}: Recommender.load("{run.path}")')

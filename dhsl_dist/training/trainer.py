@@ -16,6 +16,7 @@ from dhsl_dist.training.journal import Journal
 from dhsl_dist.training.learner import Learner
 from dhsl_dist.training.state import Progress
 from dhsl_dist.training.stopping import StopRequest
+from dhsl_dist.training.stopwatch import Stopwatch
 
 
 class Trainer:
@@ -31,7 +32,7 @@ class Trainer:
         self.config, self.world, self.evaluator = config, share.world, evaluator
         self.checkpoints, self.journal = checkpoints, journal
         self.learner, self.best = Learner(config, share), Best(config.model, share)
-        self.progress = Progress()
+        self.progress, self.timed = Progress(), Stopwatch()
         self._saved: int | None = None
         self._rules: dict[str, Metrics] = {}
         if resumed:
@@ -71,7 +72,8 @@ class Trainer:
 
     def _step(self, step: int) -> None:
         clock = StepClock(self.world)
-        figures = self.learner.step(step) | clock.figures(self.learner.network)
+        with self.timed("steps"):
+            figures = self.learner.step(step) | clock.figures(self.learner.network)
         self.progress.step = step
         if admitted := figures.get("curriculum/admitted"):
             figures["curriculum/difficulty"] /= admitted
@@ -80,22 +82,18 @@ class Trainer:
 
     def _validate(self) -> None:
         """Keep the model if it is the best. With nothing to judge by, the latest is."""
-        network, progress, metric = (
-            self.learner.network,
-            self.progress,
-            self.config.evaluation.metric,
-        )
-        snapshot = self.evaluator.training.encode(network.encoder, network.tables, network.graphs)
-        head = self.evaluator.fit_head(snapshot)
-        metrics = self.evaluator.validate(snapshot, head)
-        value = metrics.get(metric)
+        network, progress = self.learner.network, self.progress
+        with self.timed("evaluation"):
+            snapshot = self.evaluator.training.encode(*network.served, network.graphs)
+            head = self.evaluator.fit_head(snapshot)
+            if metrics := self.evaluator.validate(snapshot, head):
+                self._record(snapshot, metrics)
+        value = metrics.get(self.config.evaluation.metric)
         progress.stale += 1
         # The start only begins the curve: on a small validation set it can win by chance.
         if value is None or not progress.best_step or value > (progress.best_value or 0):
             progress.best_step, progress.best_value, progress.stale = progress.step, value, 0
-            self.best.keep(network.encoder, network.tables, head)
-        if metrics:
-            self._record(snapshot, metrics)
+            self.best.keep(*network.served, head)
 
     def _record(self, snapshot: Snapshot, metrics: Metrics) -> None:
         step, evaluation = self.progress.step, self.config.evaluation
@@ -111,6 +109,7 @@ class Trainer:
         if self._saved != self.progress.step:
             if self.journal:
                 self.journal.flush()
-            tensors = self.learner.tensors() | self.best.tensors()
-            self.checkpoints.save(self.progress, tensors, self.config.checkpoint.keep)
+            with self.timed("checkpoints"):
+                tensors = self.learner.tensors() | self.best.tensors()
+                self.checkpoints.save(self.progress, tensors, self.config.checkpoint.keep)
             self._saved = self.progress.step

@@ -13,7 +13,8 @@ def test_the_demo_says_that_it_is_generated_and_is_a_funnel(tmp_path):
     assert "generated" in dataset.report
     assert dataset.manifest.rows_read == 40_000
     pairs = {b: {e[:2] for e in dataset.edges if e[2] == b} for b in dataset.manifest.behaviors}
-    assert pairs["buy"] < pairs["cart"] < pairs["view"]
+    assert pairs["cart"] < pairs["view"]
+    assert 0.55 < len(pairs["buy"] & pairs["cart"]) / len(pairs["buy"]) < 0.75
     assert "Reusing" in prepared(None, tmp_path / "out").report
 
 

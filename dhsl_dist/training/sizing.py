@@ -1,0 +1,75 @@
+"""What a job will need, from the manifest alone, and the refusal of one that cannot fit."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import psutil
+import torch
+
+from dhsl_dist.data.manifest import Manifest
+from dhsl_dist.errors import UserError
+from dhsl_dist.model.hypergraph import fused_relations, relations_of
+from dhsl_dist.parallel.world import World
+from dhsl_dist.training.config import JobConfig
+
+GIB = 2**30
+IDLE_RANK = 0.5 * GIB  # the libraries, or a CUDA context
+MARGIN = 1.25  # the estimate's own error: only a job beyond it clearly cannot fit
+MOST_RANKS = 4096
+PAIR_BYTES, ENTRY_BYTES = 40, 30
+
+
+class Estimate(NamedTuple):
+    memory: float  # peak bytes on a rank, above an idle one's
+    traffic: float  # bytes that a rank sends in a step
+
+
+def estimate(config: JobConfig, manifest: Manifest, ranks: int) -> Estimate:
+    model, encoder = config.model, config.model.encoder
+    relations = len(relations_of(len(manifest.behaviors)))
+    nodes, pairs = (manifest.users + manifest.items) / ranks, manifest.pairs / ranks
+    edges = [manifest.pairs, *manifest.behaviors.values()][:relations]
+    # The items that a rank's edges touch, in each relation: at most, since popularity is uneven.
+    touched = [-manifest.items * math.expm1(-n / ranks / manifest.items) for n in edges]
+    row = encoder.width * getattr(torch, config.train.precision.value).itemsize
+    fused = min(relations, fused_relations(math.ceil(nodes), encoder.width))
+
+    # Online and best tables, two Adam moments, the output, three gradients, and the target.
+    tables = (8 + bool(model.contrast.beta)) * nodes * encoder.width * 4
+    states = (1 + encoder.layers) * fused * nodes * row + 2 * nodes * row
+    messages = 3 * sum(touched[:fused]) * row * (ranks > 1)
+    attributes = manifest.users * manifest.user_attributes
+    attributes += manifest.items * manifest.item_attributes
+    graph = PAIR_BYTES * pairs + ENTRY_BYTES * sum(edges) / ranks + 4 * attributes / ranks
+
+    passes = 2 + bool(model.contrast.beta) + (fused < relations)
+    rows = 2 * (passes * encoder.layers * len(encoder.hops) * sum(touched) + touched[0])
+    return Estimate(tables + states + messages + graph, rows * row * (1 - 1 / ranks))
+
+
+def check_size(
+    config: JobConfig, manifest: Manifest, world: World, say: Callable[[str], None]
+) -> None:
+    def needed(ranks: int) -> float:
+        return estimate(config, manifest, ranks).memory + IDLE_RANK
+
+    traffic = estimate(config, manifest, world.size).traffic
+    sent = f", and {traffic / 1e6:,.0f} MB sent in each step" if traffic else ""
+    say(f"Estimate for each rank: {needed(world.size) / GIB:.1f} GiB of memory{sent}.")
+    room = _room_for_a_rank(world)
+    if not config.run.check_memory or needed(world.size) <= MARGIN * room:
+        return
+    enough = next((n for n in range(world.size, MOST_RANKS) if needed(n) <= room), None)
+    advice = f"use {enough} ranks with as much memory each" if enough else "give each rank more"
+    raise UserError(
+        f"a rank needs about {needed(world.size) / GIB:.1f} GiB of memory and has "
+        f"{room / GIB:.1f}: {advice}, or lower model.encoder.width "
+        "(run.check_memory=false tries anyway)"
+    )
+
+
+def _room_for_a_rank(world: World) -> float:
+    if world.device.type == "cuda":
+        return torch.cuda.get_device_properties(world.device).total_memory
+    return psutil.virtual_memory().total / world.local_size
