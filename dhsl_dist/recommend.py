@@ -30,6 +30,7 @@ class RecommendConfig:
     users_file: str | None = None  # or a text file with one id on each line
     allowed_file: str | None = None  # the items that may be recommended, one id on each line
     keep_seen: bool = False  # keep what a user already has in the target behaviour
+    only_new: bool = False  # leave out what a user has in any behaviour
 
     def __post_init__(self) -> None:
         require_range("k", self.k, 1)
@@ -44,7 +45,9 @@ def main(config: RecommendConfig, world: World) -> None:
     world.connect(config.run.timeout)
 
     def lists(batch: Any) -> pa.Table:
-        return model.recommend(batch, config.k, allowed=allowed, keep_seen=config.keep_seen)
+        return model.recommend(
+            batch, config.k, allowed=allowed, keep_seen=config.keep_seen, only_new=config.only_new
+        )
 
     size = max(1, BATCH_ROWS // config.k)
     with ExitStack() as stack:

@@ -57,6 +57,12 @@ def test_lists_are_the_best_scores_without_anything_bought(model, log):
             assert found["rank"].to_pylist() == list(range(1, 8))
 
 
+def test_only_new_lists_what_a_user_never_touched(model, log):
+    user = log.user.mode()[0]
+    found = items_of(model.recommend(user, k=1000, only_new=True))
+    assert set(found) == set(log.item) - set(log.item[log.user == user])
+
+
 @pytest.mark.parametrize("form", [list, tuple, np.array, pd.Series, pa.array, iter])
 def test_integer_ids_mean_their_text_in_any_container(model, form):
     users = model.users[:3].to_pylist()

@@ -88,13 +88,21 @@ def new_users(benchmark: Path, scratch: Path) -> None:
     known = pc.field("item").cast(pa.string()).isin(without.items)
     as_new = without.recommend(users, 20, events=events.filter(chosen & known))
     trained = Recommender.load(scratch / f"{benchmark.name},seed=0").recommend(users, 20)
-    test = test.filter(chosen).to_pandas().astype(str)
+    ours, theirs = (recall(lists, test.filter(chosen)) for lists in (as_new, trained))
+    print(f"New users on gowalla: Recall@20 {ours:.4f}, and {theirs:.4f} when trained on")
 
-    def recall(lists: pa.Table) -> float:
-        hits = lists.to_pandas().merge(test, on=["user", "item"]).groupby("user").size()
-        return float(np.nan_to_num(hits / test.groupby("user").size()).mean())
 
-    print(f"New users: Recall@20 {recall(as_new):.4f}, and {recall(trained):.4f} when trained on")
+def only_new(benchmark: Path, scratch: Path) -> None:
+    test = pq.read_table(benchmark / "test.parquet")
+    model = Recommender.load(scratch / f"{benchmark.name},seed=0")
+    lists = model.recommend(pc.unique(test["user"]), 10, only_new=True)
+    print(f"only_new=True on {benchmark.name}: Recall@10 {recall(lists, test):.4f}")
+
+
+def recall(lists: pa.Table, test: pa.Table) -> float:
+    wanted = test.to_pandas().astype(str)
+    hits = lists.to_pandas().merge(wanted, on=["user", "item"]).groupby("user").size()
+    return float(np.nan_to_num(hits / wanted.groupby("user").size()).mean())
 
 
 def main() -> None:
@@ -125,8 +133,9 @@ def main() -> None:
         for (benchmark, name, *_), runs in zip(rows, started, strict=True):
             metrics = RANKING if benchmark.parent.name == "ranking" else ("auroc", "auprc")
             print_row(f"{benchmark.name} | {name}", [run.result() for run in runs], metrics)
-    if arguments.parts and "gowalla" in (arguments.benchmarks or ["gowalla"]):
-        new_users(data / "ranking/gowalla", scratch)
+    for name, more in (("gowalla", new_users), ("retailrocket", only_new)):
+        if arguments.parts and name in (arguments.benchmarks or [name]):
+            more(data / "ranking" / name, scratch)
 
 
 if __name__ == "__main__":

@@ -59,14 +59,18 @@ class Recommender:
         allowed: Ids | None = None,
         events: Any = None,
         keep_seen: bool = False,
+        only_new: bool = False,
     ) -> pa.Table:
         """Up to k rows for each user: user, item, rank (from 1), score and source.
 
         `allowed` limits the items. `events` is a table of user, item and behavior that came after
-        training. `keep_seen` keeps the items that a user already has in the target behaviour.
+        training. `keep_seen` keeps the items that a user already has in the target behaviour;
+        `only_new` leaves out those that they have in any.
         `source` is "model", "events" where events were used, or "popular" for an unknown user.
         """
         model, names, k = self._model, as_text(users), self._length(k)
+        require(not (keep_seen and only_new), "set keep_seen or only_new, not both")
+        exclude = 0 if keep_seen else target_bits(None if only_new else model.head.target)
         rows = self._users.find(names)
         nodes, own = model.users[rows], model.history.of_users(rows)
         source = np.where(rows.numpy() == UNKNOWN, POPULAR, TRAINED)
@@ -78,15 +82,11 @@ class Recommender:
             nodes, own = with_events(model, nodes, own, new)
             source[new.user.numpy()] = FOLDED_IN
 
-        candidates = self._candidates(allowed)
-        blocks = (
-            self._all_blocks if allowed is None else _blocks(model.head, model.items, candidates)
-        )
-        ranking = top_k(
-            model.head, nodes, own, blocks, k, 0 if keep_seen else target_bits(model.head.target)
-        )
+        ids = self._candidates(allowed)
+        blocks = self._all_blocks if allowed is None else _blocks(model.head, model.items, ids)
+        ranking = top_k(model.head, nodes, own, blocks, k, exclude)
         if (strangers := source == POPULAR).any():
-            self._fill_with_popular(ranking, torch.from_numpy(strangers), candidates)
+            self._fill_with_popular(ranking, torch.from_numpy(strangers), ids)
         table, owners = self._table(("user", "item"), names, ranking)
         return table.append_column("source", SOURCES.take(source[owners]))
 

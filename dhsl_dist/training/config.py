@@ -20,7 +20,7 @@ class Precision(Enum):
 
 @dataclass
 class TrainConfig:
-    steps: int = 200  # the most optimizer steps
+    steps: int = 120  # the most optimizer steps
     precision: Precision = Precision.fp32  # of activations and messages; weights stay in fp32
 
     def __post_init__(self) -> None:
