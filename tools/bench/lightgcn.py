@@ -12,7 +12,8 @@ from torch import Tensor
 
 from dhsl_dist.data.sides import Sides
 
-WIDTH, LAYERS, BATCH, RATE, DECAY = 64, 3, 131_072, 0.02, 1e-4
+WIDTH, LAYERS, BATCH, DECAY = 64, 3, 131_072, 1e-4
+RATE = 0.08  # the best of 0.04, 0.08 and 0.16 on validation data, after 16 epochs
 EPOCHS_BETWEEN_REPORTS = 3
 
 

@@ -20,8 +20,8 @@ from tools.bench.lightgcn import lightgcn_epochs
 from tools.bench.paper_peers import PygConvolution, SparseConvolution, peer_step
 from tools.bench.timing import race, seconds
 
-# The best of a grid on validation data. After these iterations it is within 1% of its plateau.
-ALS = {"factors": 128, "alpha": 20, "regularization": 30, "iterations": 8, "random_state": 0}
+# The best of a grid on validation data. More iterations gain nothing.
+ALS = {"factors": 128, "alpha": 40, "regularization": 50, "iterations": 5, "random_state": 0}
 LIGHTGCN_GOAL = 0.16
 SINGLE_USERS = 300
 RUN = "gowalla-run"
