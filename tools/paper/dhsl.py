@@ -7,6 +7,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import pandas as pd
+import torch
 
 from dhsl_dist.command import job_settings
 from dhsl_dist.evaluation.metrics import Metrics
@@ -45,6 +46,7 @@ def run_dhsl(
         model = StoredModel.read(Path(scratch))
     users = model.users[IdIndex("user", model.user_ids).require(test.user)]
     items = model.items[IdIndex("item", model.item_ids).require(test.item)]
-    products = model.head.user_vectors(users) * model.head.item_vectors(items)
+    # The exported vectors end in a 1 for users, and in the head's popularity term for items.
+    products = torch.column_stack([users.embeddings * items.embeddings, model.head.bias(items)])
     scored = Scored(Recommender(model).score(test.user, test.item), products.numpy())
     return report["valid"] | {"step": report["best_step"]}, scored

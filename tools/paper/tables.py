@@ -65,7 +65,7 @@ def choices_table(baselines: Finished) -> str:
         settings = results[0]["settings"]
         words = [f"{key} {value}" for key, value in settings.items() if key not in BUDGET]
         if steps := [result["valid"]["step"] for result in results if "step" in result["valid"]]:
-            words.append(f"steps {min(steps)} to {max(steps)}")
+            words.append("step " + " to ".join(map(str, sorted({min(steps), max(steps)}))))
         return ", ".join(words)
 
     names = dict.fromkeys(name for rows in baselines.values() for name in rows)
