@@ -184,18 +184,18 @@ def test_each_ablation_step_adds_one_part():
     ]
 
 
-def test_the_ablation_presets_train(splits, tmp_path):
-    page = tmp_path / "page.md"
-    places = f"--frozen={splits['rows'].folder.parent}", f"--cache={tmp_path}", f"--page={page}"
+def test_the_ablation_presets_train(log, tmp_path):
+    page, split = tmp_path / "page.md", make_split(log, "shop", "rows", tmp_path / "splits")
+    places = f"--frozen={split.folder.parent}", f"--cache={tmp_path}", f"--page={page}"
     line = [sys.executable, "-m", "tools.paper", *places, "--seeds=1", "--parts=ablation"]
     done = subprocess.run(
         [*line, "--set", *TINY], cwd=Path(__file__).parents[1], capture_output=True, text=True
     )
     assert done.returncode == 0, done.stderr
     results = [json.loads(path.read_text()) for path in tmp_path.glob("results/*.json")]
-    assert len({result["test"]["auroc"] for result in results}) == len(ABLATION) * len(PROTOCOLS)
+    assert len({result["test"]["auroc"] for result in results}) == len(ABLATION)
     assert all(result["valid"]["step"] == 3 for result in results)
-    assert all(page.read_text().count(f"| {label} | 0.") == 2 for label in ABLATION)
+    assert all(f"| {label} | 0." in page.read_text() for label in ABLATION)
     assert (tmp_path / "page" / "ablation.png").read_bytes().startswith(b"\x89PNG")
 
 

@@ -11,7 +11,7 @@ from tools.paper.splits import Split
 SWEEP_SEEDS, TUNING_SEEDS = 3, 2
 PRESETS = {f"{DHSL}, `model={name}`": name for name in ("paper", "default")}
 ABLATION = {name: f"ablation_{name.lower()}" for name in ("Init", "H", "M", "Both")}
-SWEEPS = {
+SWEEPS: dict[str, tuple[str, list[str | float]]] = {
     "Scoring": ("model.curriculum.scoring", ["cosine", "dot", "mahalanobis"]),
     "Pacing": ("model.curriculum.pacing", ["none", "log", "root", "linear", "quadratic"]),
     "Beta": ("model.contrast.beta", [0, 0.1, 0.5, 1]),

@@ -18,7 +18,8 @@ class Network(nn.Module):
 
     def __init__(self, start: Tensor, graph: Graph) -> None:
         super().__init__()
-        self.table, self.width, self.users = nn.Parameter(start), start.shape[1], graph.users
+        self.table: Tensor = nn.Parameter(start)
+        self.width, self.users = start.shape[1], graph.users
 
     def structure(self, graph: Graph) -> Any:
         """What `forward` needs of a graph, worked out once."""
