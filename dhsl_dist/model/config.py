@@ -43,7 +43,7 @@ class Loss(Enum):
 @dataclass
 class EncoderConfig:
     width: int = MISSING
-    layers: int = MISSING  # 0 leaves the initial features alone
+    layers: int = MISSING  # 0 leaves out the convolution, and keeps its P, gate and fusion
     hops: list[float] = MISSING  # a layer's weight on 1, 2, ... hops; [0, 1] is the published one
     normalization: Normalization = MISSING
     activation: Activation = MISSING

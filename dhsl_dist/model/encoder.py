@@ -10,13 +10,13 @@ from dhsl_dist.data.sides import Sides
 from dhsl_dist.model.config import Activation, EncoderConfig
 from dhsl_dist.model.fusion import gated_fusion, unit_length
 from dhsl_dist.model.hypergraph import Convolution
-from dhsl_dist.model.kernels import product
+from dhsl_dist.model.kernels import product, tanh
 from dhsl_dist.model.views import View
 
 ACTIVATIONS = {
     Activation.none: lambda x: x,
     Activation.relu: torch.relu,
-    Activation.tanh: torch.tanh,
+    Activation.tanh: tanh,
 }
 
 

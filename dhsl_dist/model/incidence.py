@@ -40,9 +40,8 @@ class Entries:
 
     def keeping(self, mask: Tensor) -> Pattern:
         """One pass, with no sort. It pays: a zero weight would cost its row in every product."""
-        kept = true_places(mask)
-        offsets = torch.searchsorted(kept, self.offsets.long(), out_int32=True)
-        return Pattern(offsets, self.columns.index_select(0, kept))
+        offsets = _counts_before(mask).index_select(0, self.offsets)
+        return Pattern(offsets, self.columns.index_select(0, true_places(mask)))
 
 
 class Incidence:
@@ -62,7 +61,7 @@ class Incidence:
         self.world, self.relations = shards.users.world, len(relations)
         self.sizes = shards.map(len)
         self.most_rows = max(shards.users.sizes) + shards.items.total  # of a relation, on any rank
-        members = [(pairs.behaviors & bits != 0).nonzero()[:, 0].int() for bits in relations]
+        members = [true_places(pairs.behaviors & bits != 0).int() for bits in relations]
         require(
             max(sum(map(len, members)), shards.items.total * self.relations) < 2**31,
             "a rank would hold more than 2**31 edges or items: use more ranks",
@@ -124,5 +123,8 @@ class Incidence:
 def distinct(ids: Tensor, total: int) -> tuple[Tensor, Tensor]:
     """`torch.unique(ids, return_inverse=True)` for ids below `total`, without a sort."""
     present = torch.bincount(ids, minlength=total) > 0
-    place = F.pad(present.cumsum(0, dtype=torch.int32), (1, 0))
-    return present.nonzero()[:, 0].int(), place.index_select(0, ids)
+    return true_places(present).int(), _counts_before(present).index_select(0, ids)
+
+
+def _counts_before(mask: Tensor) -> Tensor:
+    return F.pad(mask, (1, 0)).view(torch.uint8).int().cumsum_(0)

@@ -60,6 +60,24 @@ class _Product(torch.autograd.Function):
         return rows_gradient, cross(rows, gradient).to(matrix.dtype)
 
 
+def tanh(x: Tensor) -> Tensor:
+    """On a CPU, NumPy's is up to ten times faster than torch's."""
+    return _NumpyTanh.apply(x) if x.is_cpu and x.dtype != torch.bfloat16 else x.tanh()
+
+
+class _NumpyTanh(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor) -> Tensor:
+        y = torch.empty_like(x)
+        np.tanh(x.detach().numpy(), out=y.numpy())
+        ctx.save_for_backward(y)
+        return y
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> Tensor:
+        return torch.ops.aten.tanh_backward(gradient, *ctx.saved_tensors)
+
+
 def sparse_product(offsets: Tensor, columns: Tensor, weights: Tensor | None, x: Tensor) -> Tensor:
     """CSR @ x. `embedding_bag` beats `torch.sparse.mm` threefold and also takes bf16."""
     if not len(columns):
