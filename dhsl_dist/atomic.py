@@ -47,6 +47,12 @@ def retired(path: Path) -> Path:
     return path.with_name(f".{path.name}.retired")
 
 
+def restore_retired(path: Path) -> None:
+    """Undo a replacement that was killed between its renames."""
+    if retired(path).exists() and not path.exists():
+        retired(path).rename(path)
+
+
 def publish_folder(path: Path) -> None:
     sync(draft_of(path))
     if path.exists():

@@ -2,7 +2,6 @@
 
 import json
 import os
-import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -15,24 +14,13 @@ import torch.distributed as dist
 from torch import Tensor
 
 from dhsl_dist.errors import require
+from dhsl_dist.parallel.launcher import POLL_SECONDS, meet
 
 
 def lost_a_rank(error: BaseException) -> bool:
     """Whether another rank died, hung or cannot be reached. gloo raises plain RuntimeErrors."""
     transport = isinstance(error, RuntimeError) and "gloo/transport" in str(error)
     return transport or isinstance(error, dist.DistError)
-
-
-def _exit_with_launcher() -> None:
-    """torchrun's workers outlive its SIGKILL, and would go on holding the run folder."""
-    launcher = os.getppid()
-
-    def watch() -> None:
-        while os.getppid() == launcher:
-            time.sleep(0.2)
-        os._exit(1)
-
-    threading.Thread(target=watch, daemon=True).start()
 
 
 class World:
@@ -51,12 +39,7 @@ class World:
         if "RANK" not in os.environ:
             os.environ["LOCAL_RANK"] = "0"  # without it DeepSpeed looks for MPI
             return cls()
-        if dist.is_torchelastic_launched():
-            _exit_with_launcher()
-        store, rank, size = next(dist.rendezvous("env://"))
-        # torchrun's store outlives a restart, and so would the keys of the failed attempt.
-        attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
-        return cls(rank, size, dist.PrefixStore(f"dhsl/{attempt}", store))
+        return cls(*meet())
 
     @property
     def leads(self) -> bool:
@@ -103,7 +86,7 @@ class World:
             self._store.set(key, json.dumps(work()))
         while not self._store.check([key]):
             require(not self._store.check(["failure/reported"]), "another rank failed")
-            time.sleep(0.02)
+            time.sleep(POLL_SECONDS)
         return json.loads(self._store.get(key))
 
     def report_failure_once(self, report: Callable[[], None]) -> None:
@@ -159,6 +142,16 @@ class World:
         sent, received = [len(payload)] + [0] * (self.size - 1), [n * self.leads for n in sizes]
         parts = self.exchange(rows, sent, received).cpu().split(received)
         return [part.numpy().tobytes() for part in parts] if self.leads else []
+
+    def texts(self, own: str) -> list[str]:
+        """Every rank's short text, on every rank."""
+        encoded = bytearray(own.encode(errors="backslashreplace"))
+        rows = torch.from_numpy(np.frombuffer(encoded, np.uint8)).to(self.device)
+        sizes = self.stack(torch.tensor(len(rows), device=self.device)).tolist()
+        if not any(sizes):
+            return [""] * self.size
+        parts = self.gather(rows, sizes).cpu().split(sizes)
+        return [part.numpy().tobytes().decode() for part in parts]
 
     def mean_in_place(self, bucket: Tensor) -> None:
         if self.size > 1:

@@ -12,13 +12,12 @@ import torch
 from safetensors import safe_open
 from safetensors.torch import save_file
 
-from dhsl_dist.atomic import sync, write_text
-from dhsl_dist.data.manifest import read_versioned
-from dhsl_dist.errors import UserError, require
+from dhsl_dist.atomic import draft_of, restore_retired, sync, write_text
+from dhsl_dist.errors import require
 from dhsl_dist.parallel.shard import boundaries
 from dhsl_dist.parallel.world import World
 from dhsl_dist.training.state import Progress, Tensors
-from dhsl_dist.training.together import writing_together
+from dhsl_dist.training.together import failing_together, writing_together
 
 FORMAT, FORMAT_VERSION = "dhsl-dist checkpoint", 1
 INDEX = "checkpoint.json"
@@ -36,6 +35,12 @@ def _digest(path: Path) -> str:
 def list_checkpoints(directory: Path) -> list[Path]:
     """Newest first."""
     return sorted(directory.glob("step-" + "[0-9]" * 9), reverse=True)
+
+
+def recover_checkpoints(directory: Path) -> None:
+    """Put back one that a killed job was replacing. Only the run folder's holder may call it."""
+    for folder in directory.glob(".step-*.retired"):
+        restore_retired(directory / folder.stem[1:])
 
 
 class Checkpoint:
@@ -69,20 +74,23 @@ class Checkpoints:
         # Copies, because safetensors refuses views that share one buffer.
         own |= {name: whole.clone() for name, whole in tensors.whole.items() if world.leads}
         with writing_together(world, folder) as draft:
-            part = _part(draft, world.rank)
-            save_file(own, part, {"progress": json.dumps(asdict(progress))})
-            part.chmod(draft.stat().st_mode & 0o666)
-            sync(part)
-            digests = [digest.decode() for digest in world.collect_bytes(_digest(part).encode())]
+            with failing_together(world):
+                if world.leads:
+                    self._remove_leftovers(but=draft)  # their space may be needed
+                part = _part(draft, world.rank)
+                save_file(own, part, {"progress": json.dumps(asdict(progress))})
+                part.chmod(draft.stat().st_mode & 0o666)
+                sync(part)
+                digest = _digest(part)
+            digests = world.texts(digest)
             if world.leads:
                 index = {"format": FORMAT, "format_version": FORMAT_VERSION, "sha256": digests}
                 write_text(draft / INDEX, json.dumps(index, indent=2))
         if world.leads:
             for old in list_checkpoints(self.directory)[keep:]:
                 # Renamed first, so that a kill cannot leave half of one to be called damaged.
-                old.rename(old.with_name(f".{old.name}.partial"))
-            for leftover in self.directory.glob(".step-*"):
-                shutil.rmtree(leftover)
+                old.rename(draft_of(old))
+            self._remove_leftovers()
 
     def newest(self, report: Callable[[str], None], set_aside: bool) -> Checkpoint | None:
         """The newest that is whole. With `set_aside`, newer damaged ones are renamed."""
@@ -91,13 +99,12 @@ class Checkpoints:
         names = world.leader_decides(lambda: [f.name for f in list_checkpoints(self.directory)])
         for folder in (self.directory / name for name in names):
             parts, fault = self._verify(folder)
-            faults = world.collect_bytes(fault.encode())
-            if not world.count(len(fault)):
+            if not (fault := max(world.texts(fault))):
                 for other in damaged if set_aside and world.leads else ():
                     shutil.rmtree(other.with_suffix(".damaged"), ignore_errors=True)
                     other.rename(other.with_suffix(".damaged"))
                 return Checkpoint(folder, parts)
-            report(f"Skipping the checkpoint {folder}: {max(faults, default=b'').decode()}")
+            report(f"Skipping the checkpoint {folder}: it is damaged ({fault}).")
             damaged.append(folder)
         require(
             not damaged,
@@ -106,12 +113,37 @@ class Checkpoints:
         return None
 
     def _verify(self, folder: Path) -> tuple[int, str]:
-        """The number of parts, and what is wrong with this rank's share of them."""
+        """The number of parts, and what is wrong with this rank's share of them.
+
+        A file that cannot be read just now, or is from a later release, is no damage: it raises.
+        """
         try:
-            digests = read_versioned(folder / INDEX, FORMAT, FORMAT_VERSION)["sha256"]
+            digests = _read_digests(folder)
+            if not digests:
+                return 0, f"{INDEX} cannot be understood"
             for rank in range(self.world.rank, len(digests), self.world.size):
-                part = _part(folder, rank)
-                require(_digest(part) == digests[rank], f"{part.name} fails its checksum")
-        except (UserError, OSError, KeyError) as error:
-            return 0, f"it is damaged ({error})"
+                if _digest(part := _part(folder, rank)) != digests[rank]:
+                    return 0, f"{part.name} fails its checksum"
+        except FileNotFoundError as error:
+            return 0, f"{Path(error.filename).name} is missing"
         return len(digests), ""
+
+    def _remove_leftovers(self, but: Path | None = None) -> None:
+        for leftover in set(self.directory.glob(".step-*")) - {but}:
+            shutil.rmtree(leftover, ignore_errors=True)  # NFS keeps files that are still open
+
+
+def _read_digests(folder: Path) -> list[str]:
+    """One for each part, or none if the index is garbled."""
+    try:
+        index = json.loads((folder / INDEX).read_bytes())
+        ours, version = index["format"] == FORMAT, int(index["format_version"])
+        digests = list(index.get("sha256", ()))
+    except (ValueError, KeyError, TypeError):
+        return []
+    require(
+        not ours or version <= FORMAT_VERSION,
+        f"{folder} has format version {version} and this release reads {FORMAT_VERSION}: "
+        "upgrade dhsl-dist",
+    )
+    return digests if ours and version == FORMAT_VERSION else []

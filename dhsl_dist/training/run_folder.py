@@ -8,11 +8,11 @@ from typing import Any, cast
 from filelock import FileLock, Timeout
 from omegaconf import OmegaConf
 
-from dhsl_dist.atomic import write_text
+from dhsl_dist.atomic import restore_retired, write_text
 from dhsl_dist.data.manifest import Manifest, read_versioned
 from dhsl_dist.errors import UserError, require
 from dhsl_dist.nested import flatten
-from dhsl_dist.training.checkpoints import list_checkpoints
+from dhsl_dist.training.checkpoints import list_checkpoints, recover_checkpoints
 from dhsl_dist.training.config import JobConfig
 
 FORMAT, FORMAT_VERSION = "dhsl-dist run", 1
@@ -58,6 +58,8 @@ class RunFolder:
             raise UserError(
                 f"another job is running in {self.path}: choose another run.dir"
             ) from None
+        recover_checkpoints(self.checkpoints)
+        restore_retired(self.model)
         if self._holds_work():
             self._refuse("another model's settings", self._read()["settings"], _defining(config))
 

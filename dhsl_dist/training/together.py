@@ -1,6 +1,7 @@
 """A folder that all ranks write into, and that appears only when all have finished."""
 
 import shutil
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -8,24 +9,50 @@ from pathlib import Path
 from safetensors import SafetensorError
 
 from dhsl_dist.atomic import draft_of, publish_folder, start_folder
-from dhsl_dist.errors import UserError, require
+from dhsl_dist.errors import UserError
 from dhsl_dist.parallel.world import World
+
+SECONDS_TO_SEE = 65
+
+
+@contextmanager
+def failing_together(world: World) -> Iterator[None]:
+    """Wait for all ranks, and raise on all if any could not write. Call no collective inside."""
+    fault = ""
+    try:
+        yield
+    except (OSError, SafetensorError) as error:
+        fault = str(error) or type(error).__name__
+    if fault := max(world.texts(fault)):
+        raise OSError(fault)
 
 
 @contextmanager
 def writing_together(world: World, folder: Path) -> Iterator[Path]:
     draft = draft_of(folder)
     try:
-        if world.leads:
-            start_folder(folder)
-        world.barrier()
-        require(draft.is_dir(), f"rank {world.rank} cannot see {draft}: use a shared file system")
-        yield draft
-        world.barrier()
-        if world.leads:
-            publish_folder(folder)
-    except (OSError, SafetensorError) as error:
+        with failing_together(world):
+            if world.leads:
+                start_folder(folder)
+        with failing_together(world):
+            if not world.leads:
+                _wait_to_see(draft, world.rank)
+        with failing_together(world):
+            yield draft
+        with failing_together(world):
+            if world.leads:
+                publish_folder(folder)
+    except OSError as error:
         shutil.rmtree(draft, ignore_errors=True)
         raise UserError(
             f"could not write {folder}; what was saved before is intact: {error}"
         ) from error
+
+
+def _wait_to_see(draft: Path, rank: int) -> None:
+    """NFS may remember for a while that the folder was not there."""
+    deadline = time.monotonic() + SECONDS_TO_SEE
+    while not draft.is_dir():
+        if time.monotonic() > deadline:
+            raise OSError(f"rank {rank} cannot see it, so run.dir is not on a shared file system")
+        time.sleep(0.1)
