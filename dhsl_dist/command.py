@@ -3,9 +3,11 @@
 import difflib
 import os
 import re
+import shutil
 import signal
 import sys
 import tempfile
+import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,6 +15,7 @@ from typing import NoReturn, TypeVar, cast
 
 import hydra
 from hydra.core.config_store import ConfigStore
+from hydra.core.global_hydra import GlobalHydra
 from hydra.errors import HydraException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
@@ -79,10 +82,10 @@ def run_command(
             yield
         except BrokenPipeError:  # as after `| head`
             os._exit(128 + signal.SIGPIPE)
-        except (UserError, OSError) as error:
-            fail(str(error))
         except (HydraException, OmegaConfBaseException) as error:
             fail(_explain(error, schema))
+        except (UserError, OSError) as error:  # after Hydra's, some of which are OSErrors
+            fail(str(error))
         except KeyboardInterrupt:
             fail("interrupted")
 
@@ -91,10 +94,14 @@ def run_command(
             work(checked(schema, settings))
 
     register(name, schema)
-    with explained(), tempfile.TemporaryDirectory() as scratch:
-        # Errors come to us unprinted, and Hydra's notes on a sweep stay out of the user's folders.
-        os.environ.update(HYDRA_FULL_ERROR="1", DHSL_HYDRA_SCRATCH=scratch)
-        hydra.main(str(CONF), name, version_base="1.3")(trial)()
+    # Errors come to us unprinted, and Hydra's notes on a sweep stay out of the user's folders.
+    scratch = Path(tempfile.gettempdir(), f"dhsl-sweep-{uuid.uuid4().hex}")
+    os.environ.update(HYDRA_FULL_ERROR="1", DHSL_HYDRA_SCRATCH=str(scratch))
+    try:
+        with explained():
+            hydra.main(str(CONF), name, version_base="1.3")(trial)()
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
 
 
 def _explain(error: BaseException, schema: type) -> str:
@@ -104,6 +111,7 @@ def _explain(error: BaseException, schema: type) -> str:
     unknown = re.match(r"Could not override '(.+?)'\.", text)
     if unknown or re.match(r"Key '.+' not in", text):
         key = unknown[1] if unknown else getattr(error, "full_key", "")
+        GlobalHydra.instance().clear()  # the command is over, and composing needs Hydra anew
         settings = job_settings() if schema is JobConfig else schema
         known = flatten(OmegaConf.to_container(OmegaConf.structured(settings)))
         guesses = difflib.get_close_matches(key, known, 1)
