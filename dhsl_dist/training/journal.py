@@ -2,44 +2,58 @@
 
 import json
 import os
+import re
 import shutil
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from torch import Tensor
-from torch.utils.tensorboard import SummaryWriter
 from tqdm import tqdm
 
 from dhsl_dist.atomic import write_text
+from dhsl_dist.errors import UserError
 from dhsl_dist.nested import flatten
+from dhsl_dist.training.board import Board
+from dhsl_dist.training.checkpoints import list_checkpoints
 from dhsl_dist.training.run_folder import RunFolder
 
 SECONDS_BETWEEN_LINES = 30
+NOT_METRICS = ("users", "threshold")
+CHARTS = {
+    "loss terms": ["^loss/"],
+    "seconds in a step": ["^time/"],
+    "gates of users": ["^gate/users/"],
+    "gates of items": ["^gate/items/"],
+    "effective rank": ["^effective_rank/"],
+}
 
 
 class Journal:
     """Starts after step `done`, and forgets what an earlier attempt wrote beyond it."""
 
     def __init__(self, run: RunFolder, done: int, steps: int, say: Callable[[str], None]) -> None:
-        self._say = say
-        kept = run.steps.read_text().splitlines(keepends=True)[:done] if run.steps.exists() else []
-        write_text(run.steps, "".join(kept))
-        self._lines = run.steps.open("a", buffering=1)
-        if not done:
-            shutil.rmtree(run.tensorboard, ignore_errors=True)
-        self._board = SummaryWriter(
-            run.tensorboard, purge_step=done + 1 if done else None, flush_secs=10
-        )
+        self._say, self._run = say, run
+        resumed = bool(list_checkpoints(run.checkpoints))  # perhaps after step 0
+        with self._writing():
+            earlier = run.steps.read_text() if run.steps.exists() else ""
+            write_text(run.steps, "".join(earlier.splitlines(keepends=True)[:done]))
+            self._lines = run.steps.open("a", buffering=1)
+            if not resumed:
+                shutil.rmtree(run.tensorboard, ignore_errors=True)
+            self._board = Board(run.tensorboard, done + 1 if resumed else 0)
         self._bar = tqdm(initial=done, total=steps, unit="step", disable=None, leave=False)
-        self._run, self._first, self._steps = run, done, steps
+        self._first, self._steps = done, steps
+        self._loss: float | None = None
         self._started = self._last_line = time.monotonic()
 
     def step(self, step: int, figures: dict[str, float]) -> None:
         losses = {
             name.removeprefix("loss/"): v for name, v in figures.items() if name.startswith("loss")
         }
-        self._lines.write(json.dumps({"step": step, **losses}) + "\n")
+        with self._writing():
+            self._lines.write(json.dumps({"step": step, **losses}) + "\n")
         self.scalars(step, {"loss/total" if k == "loss" else k: v for k, v in figures.items()})
         self._loss = figures["loss"]
         self._bar.set_postfix_str(f"loss {self._loss:.4f}", refresh=False)
@@ -49,11 +63,10 @@ class Journal:
 
     def validation(self, step: int, metric: str, by_ranker: dict[str, dict[str, float]]) -> None:
         """`by_ranker` holds the metrics of "model" and of each simple rule."""
-        names = [name for name in by_ranker["model"] if name not in ("users", "threshold")]
+        names = [name for name in by_ranker["model"] if name not in NOT_METRICS]
         groups = ["valid" if ranker == "model" else f"valid_{ranker}" for ranker in by_ranker]
         if not step:
-            charts = {name: ["Multiline", [f"^{g}/{name}$" for g in groups]] for name in names}
-            self._board.add_custom_scalars({"The model beside the simple rules": charts})
+            self._lay_out(names, groups)
         for group, metrics in zip(groups, by_ranker.values(), strict=True):
             self.scalars(
                 step, {f"{group}/{name}": metrics[name] for name in names if name in metrics}
@@ -65,8 +78,8 @@ class Journal:
             self._bar.set_description_str(f"valid {metric} {by_ranker['model'].get(metric, 0):.4f}")
 
     def scalars(self, step: int, figures: dict[str, float]) -> None:
-        for name, value in figures.items():
-            self._board.add_scalar(name, value, step)
+        with self._writing():
+            self._board.scalars(step, figures)
 
     def finish(
         self,
@@ -76,29 +89,47 @@ class Journal:
         items: Tensor,
         ids: list[str],
     ) -> None:
-        final = flatten({"valid": report["valid"], "test": report["test"]})
-        simple = {k: v if isinstance(v, int | float | str) else str(v) for k, v in settings.items()}
-        metrics = {f"final/{name}": value for name, value in final.items()}
-        self._board.add_hparams(simple, metrics, run_name=".", global_step=step)
-        # The projector's labels are a TSV with no quoting.
-        labels = [json.dumps(label, ensure_ascii=False)[1:-1] for label in ids]
-        shutil.rmtree(self._run.tensorboard / "00000", ignore_errors=True)
-        self._board.add_embedding(items, labels, tag="items")
+        final = flatten({"valid": report["valid"], "test": report["test"]}, "final")
+        metrics = {
+            name.replace(".", "/"): value
+            for name, value in final.items()
+            if not name.endswith(NOT_METRICS)
+        }
+        with self._writing():
+            self._board.results(step, settings, metrics)
+            self._board.projector(items, ids)
 
     def flush(self) -> None:
         """Before a checkpoint: the steps that it covers are never logged again."""
-        self._board.flush()
-        os.fsync(self._lines.fileno())
+        with self._writing():
+            self._board.sync()
+            os.fsync(self._lines.fileno())
 
     def close(self) -> None:
         self._bar.close()
-        self._board.close()
-        self._lines.close()
+        for file in (self._board, self._lines):
+            with suppress(OSError):  # nothing is pending, unless a write has failed and said so
+                file.close()
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise UserError(
+                f"could not write the logs in {self._run.path}; what was saved before is intact: "
+                f"{error}"
+            ) from error
+
+    def _lay_out(self, metrics: list[str], groups: list[str]) -> None:
+        beside = {name: [f"^{group}/{re.escape(name)}$" for group in groups] for name in metrics}
+        with self._writing():
+            self._board.charts({"The model beside the simple rules": beside, "Training": CHARTS})
 
     def _line(self, step: int, more: str) -> None:
         self._last_line = now = time.monotonic()
         line = f"step {step}/{self._steps}"
-        if step > self._first:
+        if self._loss is not None:
             left = (now - self._started) / (step - self._first) * (self._steps - step)
             line += f"  loss {self._loss:.4f}  ETA {tqdm.format_interval(left)}"
         self._say(line + more)
