@@ -19,7 +19,8 @@ def main(config: JobConfig, world: World) -> None:
 
     folder = Path(config.run.dir or job.default_run_dir(config.data))
     config.run.dir = str(folder / _trial_name())
-    job.train(config, world, say)
+    if not job.train(config, world, say):
+        sys.exit()  # or a sweep would go on to its next trial
 
 
 def _trial_name() -> str:

@@ -59,7 +59,7 @@ class FinishedRun:
 class RunConfig:
     dir: str | None = None  # unset means runs/<the data's name>
     timeout: float = TIMEOUT_SECONDS  # that a rank waits for another before it gives up
-    stop_file: str | None = None  # save and exit once it exists; unset means <run.dir>/stop
+    stop_file: str | None = None  # save and exit once it exists, as with <run.dir>/stop
     profile: bool = False  # write a profiler trace of a few steps beside the TensorBoard events
     check_memory: bool = True  # refuse a job that clearly cannot fit
 

@@ -35,15 +35,15 @@ def default_run_dir(data: DataConfig) -> Path:
     return Path("runs", next((name for name in reversed(names) if name.strip("/")), "run"))
 
 
-def train(config: JobConfig, world: World, say: Say) -> None:
-    """`say` prints on rank 0 alone."""
+def train(config: JobConfig, world: World, say: Say) -> bool:
+    """Returns False if it stopped on request. `say` prints on rank 0 alone."""
     world.choose_device()
     run = RunFolder(Path(config.run.dir or default_run_dir(config.data)).expanduser())
     dataset = Path(config.data.dir or run.path / "data").expanduser()
     with ExitStack() as stack:
         stack.callback(run.release)
         world.leader_decides(lambda: _set_up(config, world, run, dataset, say))
-        stop = stack.enter_context(StopRequest(Path(config.run.stop_file or run.path / "stop")))
+        stop = stack.enter_context(StopRequest(run.path / "stop", config.run.stop_file))
         world.connect(config.run.timeout)
         share = load_share(world, dataset, config.model, config.seed)
         evaluator = Evaluator(config.evaluation, config.model, share, config.seed)
@@ -63,6 +63,7 @@ def train(config: JobConfig, world: World, say: Say) -> None:
         elif world.leads:
             stop.acknowledge()
             say(f"Stopped and saved after step {trainer.progress.step}. The same command resumes.")
+        return finished
 
 
 def _set_up(config: JobConfig, world: World, run: RunFolder, dataset: Path, say: Say) -> None:

@@ -13,7 +13,8 @@ class Progress:
     step: int = 0  # optimizer steps done; the next one's number is also its pacing step
     best_step: int | None = None
     best_value: float | None = None  # of evaluation.metric
-    stale: int = 0  # validations since the best
+    stale: int = 0  # scheduled validations since the best
+    judged_step: int | None = None  # of the latest validation
 
 
 @dataclass

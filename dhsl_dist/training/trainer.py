@@ -60,6 +60,8 @@ class Trainer:
                 self._validate()
             if step % config.checkpoint.every == 0:
                 self._save()
+        if progress.judged_step != progress.step:  # resumed with no steps left to do
+            self._validate()
         self._save()
         return True
 
@@ -89,7 +91,9 @@ class Trainer:
         head = self.evaluator.fit_head(snapshot)
         metrics = self.evaluator.validate(snapshot, head)
         value = metrics.get(metric)
-        progress.stale += 1
+        progress.judged_step, self._saved = progress.step, None
+        # An extra validation at the last step must not end a continued run any sooner.
+        progress.stale += progress.step % self.config.evaluation.every == 0
         # The start only begins the curve: on a small validation set it can win by chance.
         if value is None or not progress.best_step or value > (progress.best_value or 0):
             progress.best_step, progress.best_value, progress.stale = progress.step, value, 0
