@@ -14,6 +14,7 @@ from typing import NoReturn, TypeVar
 
 from dhsl_dist.atomic import write_text
 from dhsl_dist.command import run_command
+from dhsl_dist.parallel.launcher import stranded_torchrun
 from dhsl_dist.parallel.world import World, lost_a_rank
 
 T = TypeVar("T")
@@ -45,11 +46,14 @@ def run_on_ranks(name: str, schema: type[T], work: Callable[[T, World], None]) -
             # The rank that failed first has the cause, and its exit makes the launcher end this.
             time.sleep(SECONDS_FOR_THE_CAUSE)
             detail = re.sub(r"^\[.*?\] *", "", str(error).splitlines()[0]).split(". ")[0]
-            _report_and_exit(
+            _report(
                 f"rank {world.rank} lost contact with another rank, which died, hung for longer "
-                f"than run.timeout or cannot be reached: {detail}",
-                1,
+                f"than run.timeout or cannot be reached: {detail}"
             )
+            if torchrun := stranded_torchrun():
+                _report("the rendezvous host cannot be reached either: ending this node's torchrun")
+                torchrun.kill()
+            _exit(1)
 
     try:
         run_command(name, schema, guarded, fail)

@@ -5,11 +5,14 @@ import socket
 import threading
 import time
 import uuid
+from contextlib import suppress
 from typing import Any
 
+import psutil
 import torch.distributed as dist
 
-POLL_SECONDS = 0.02
+POLL_SECONDS, PROBE_SECONDS = 0.02, 5
+LAUNCHER = os.getppid()
 
 
 def meet() -> tuple[int, int, Any]:
@@ -40,20 +43,41 @@ def _name_the_attempt(store: Any, rank: int, size: int) -> str:
 
 def _exit_with_torchrun() -> None:
     """torchrun's workers outlive its SIGKILL, and would go on holding the run folder."""
-    launcher = os.getppid()
 
     def watch() -> None:
-        while os.getppid() == launcher:
+        while os.getppid() == LAUNCHER:
             time.sleep(0.2)
         os._exit(1)
 
     threading.Thread(target=watch, daemon=True).start()
     if os.environ.get("TORCHELASTIC_USE_AGENT_STORE") == "True":
         # It may have died during our imports. torch would try its store for half an hour.
-        address = os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"])
-        try:
-            socket.create_connection(address, timeout=5).close()
-        except ConnectionRefusedError:
-            raise SystemExit("error: the torchrun that started this job is gone") from None
-        except OSError:
-            pass  # torch tries again, and says why if it fails
+        fault = _probe(os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"]))
+        if isinstance(fault, ConnectionRefusedError):
+            raise SystemExit("error: the torchrun that started this job is gone")
+
+
+def stranded_torchrun() -> psutil.Process | None:
+    """Our torchrun, if it is cut off from its rendezvous host.
+
+    It then blocks in a read, deaf to SIGTERM, until TCP gives up a quarter of an hour later.
+    """
+    if int(os.environ.get("GROUP_WORLD_SIZE", "1")) == 1 or os.getppid() != LAUNCHER:
+        return None
+    with suppress(psutil.Error):
+        torchrun = psutil.Process(LAUNCHER)
+        links = torchrun.net_connections("tcp")
+        served = {link.laddr.port for link in links if link.status == psutil.CONN_LISTEN}
+        for host in {link.raddr for link in links if link.raddr and link.laddr.port not in served}:
+            # A refusal is an answer, and torchrun notices that by itself.
+            if (fault := _probe(*host)) and not isinstance(fault, ConnectionRefusedError):
+                return torchrun
+    return None
+
+
+def _probe(host: str, port: int) -> OSError | None:
+    try:
+        socket.create_connection((host, port), PROBE_SECONDS).close()
+    except OSError as error:
+        return error
+    return None
