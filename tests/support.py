@@ -3,6 +3,7 @@
 import json
 import multiprocessing
 import os
+import queue
 import socket
 import subprocess
 import sys
@@ -21,9 +22,16 @@ from dhsl_dist.preparation import prepare
 
 SMALL = ("model.encoder.width=16", "model.contrast.anchors=32", "model.contrast.bank=100")
 
+# For the commands that tests start: spinning threads crawl when the cores are busy.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
 # Ranks are forked from a server that has done the slow imports once.
 _processes = multiprocessing.get_context("forkserver")
 _processes.set_forkserver_preload(["dhsl_dist.training.job", "dhsl_dist.command", "pytest"])
+
+
+class RankDied(Exception):
+    pass
 
 
 def free_port():
@@ -44,7 +52,7 @@ def on_ranks(size, function, *arguments):
     try:
         found = {}
         for _ in ranks:
-            rank, failure, found[rank] = results.get(timeout=240)
+            rank, failure, found[rank] = _next_result(results, ranks)
             if failure:
                 raise found[rank] from RuntimeError(f"on rank {rank}:\n{failure}")
         return [found[rank] for rank in range(size)]
@@ -52,6 +60,17 @@ def on_ranks(size, function, *arguments):
         for rank in ranks:
             rank.kill()
             rank.join()
+
+
+def _next_result(results, ranks):
+    for _ in range(2400):
+        try:
+            return results.get(timeout=0.1)
+        except queue.Empty:
+            for rank, process in enumerate(ranks):
+                if process.exitcode is not None:
+                    raise RankDied(f"rank {rank} ended with status {process.exitcode}") from None
+    raise TimeoutError("the ranks gave no answer")
 
 
 def _rank(rank, size, port, results, function, arguments):

@@ -1,10 +1,13 @@
 """The commands as users type them."""
 
 import json
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 import torch
-from support import SMALL, command, losses, metrics
+from support import SMALL, command, free_port, losses, metrics, train
 
 from dhsl_dist import command as plumbing
 from dhsl_dist.errors import UserError
@@ -13,7 +16,7 @@ from dhsl_dist.training.config import JobConfig
 
 
 def test_with_no_arguments_it_trains_on_a_generated_shop_without_noise(tmp_path):
-    done = command("train", "train.steps=5", "run.profile=true", cwd=tmp_path)
+    done = command("train", *SMALL, "train.steps=5", "run.profile=true", cwd=tmp_path)
     assert done.returncode == 0, done.stderr
     assert "generated demo shop" in done.stdout
     assert "DeepSpeed" not in done.stdout
@@ -39,16 +42,30 @@ def test_prepare_then_a_sweep_under_torchrun(shop, tmp_path):
     assert losses(tmp_path / "sweep/seed=1")[0] != losses(tmp_path / "sweep/seed=2")[0]
 
 
+@pytest.mark.cluster
+def test_the_deepspeed_launcher_trains_the_same_model(shop, tmp_path):
+    launcher = Path(sys.executable).with_name("deepspeed")
+    meet = "--master_addr=127.0.0.1", f"--master_port={free_port()}"
+    settings = f"data.dir={shop}", f"run.dir={tmp_path}/run", *SMALL, "train.steps=3"
+    line = [launcher, "--num_gpus=2", *meet, "--module", "dhsl_dist.train", *settings]
+    done = subprocess.run(line, capture_output=True, text=True, timeout=240)
+    assert done.returncode == 0, done.stderr
+    assert "on 2 CPU rank(s)" in done.stdout
+    expected = losses(train(shop, tmp_path / "forked", "train.steps=3", ranks=2))
+    assert losses(tmp_path / "run") == pytest.approx(expected, rel=1e-4)
+
+
 @pytest.mark.parametrize(
     ("override", "message"),
     [("train.stpes=5", "did you mean train.steps?"), ("data.input=nothing.csv", "nothing.csv")],
 )
 def test_all_ranks_fail_with_one_message(tmp_path, override, message):
-    done = command("train", override, "run.dir=run", ranks=3, cwd=tmp_path)
+    done = command("train", override, "run.dir=run", ranks=2, cwd=tmp_path)
     errors = [line for line in done.stderr.splitlines() if line.startswith("error:")]
     assert done.returncode != 0
     assert len(errors) == 1
     assert message in errors[0]
+    assert message in done.stderr.partition("Root Cause")[2]  # the end of torchrun's own report
     assert not list(tmp_path.glob("run/[!.]*"))
 
 
