@@ -1,40 +1,54 @@
 # shellcheck shell=bash
-# What the batch scripts share. docs/clusters.md lists the variables that they read.
+# What the batch scripts share. They set $launchers to this folder first.
+# docs/clusters.md lists the variables that can be set.
+: "${launchers:?}"
 
-# Runs torchrun on every node of the allocation. When the job is signalled, the trainer saves and
-# the job goes back into the queue. Returns the trainer's status.
+if [[ -z ${DHSL_PYTHON:-} ]]; then
+    DHSL_PYTHON=$launchers/../.venv/bin/python
+    [[ -x $DHSL_PYTHON ]] || DHSL_PYTHON=python3
+fi
+export DHSL_PYTHON
+
+die() {
+    echo "error: $*" >&2
+    exit 2
+}
+
+# Trains on every node of the allocation. If the job is signalled or pre-empted, the trainer saves
+# and the job goes back into the queue.
 train_and_requeue() {
-    local python=${DHSL_PYTHON:-python} gpus=${SLURM_GPUS_ON_NODE:-1}
-    local first_node address
-    first_node=$(scontrol show hostnames "$SLURM_JOB_NODELIST" | head -n 1)
-    # Node names need not resolve; this address does.
-    address=$(scontrol show node "$first_node" | grep -oP 'NodeAddr=\K\S+')
+    local job=$SLURM_JOB_ID attempt=${SLURM_RESTART_COUNT:-0} signalled=
+    # One task of an array has the array's own number, and that would requeue them all.
+    [[ -z ${SLURM_ARRAY_JOB_ID:-} ]] || job=${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID
 
-    # Signals to torchrun would kill it. A file reaches the ranks, which agree on when to stop.
-    local attempt=${SLURM_RESTART_COUNT:-0} signalled=
-    export DHSL_STOP_FILE=$PWD/.dhsl-stop-$SLURM_JOB_ID-$attempt
+    # USR1 would kill torchrun. A file reaches the ranks, which agree on when to stop.
+    export DHSL_STOP_FILE=${DHSL_STOP_DIR:-$PWD}/.dhsl-stop-$job-$attempt
+    [[ -w ${DHSL_STOP_FILE%/*} ]] ||
+        die "cannot write in ${DHSL_STOP_FILE%/*}: set DHSL_STOP_DIR to a shared folder"
     trap 'signalled=yes; touch "$DHSL_STOP_FILE"' USR1 TERM
+    trap 'rm -f "$DHSL_STOP_FILE"' EXIT
 
-    srun --ntasks-per-node=1 --kill-on-bad-exit=1 \
+    # Since SLURM 22.05, srun does not inherit --cpus-per-task.
+    srun --ntasks-per-node=1 --ntasks="$SLURM_JOB_NUM_NODES" --kill-on-bad-exit=1 --export=ALL \
         ${SLURM_CPUS_PER_TASK:+"--cpus-per-task=$SLURM_CPUS_PER_TASK"} \
-        "$python" -m torch.distributed.run \
-        --nnodes="$SLURM_JOB_NUM_NODES" --nproc_per_node="${DHSL_RANKS_PER_NODE:-$gpus}" \
-        --rdzv-backend=c10d --rdzv-id="$SLURM_JOB_ID-$attempt" \
-        --rdzv-endpoint="$address:${DHSL_PORT:-$((20000 + SLURM_JOB_ID % 10000))}" \
-        -m dhsl_dist.train "$@" &
+        "$BASH" "$launchers/node.sh" -m dhsl_dist.train "$@" &
     local step=$! status=0
     while kill -0 "$step" 2>/dev/null; do wait "$step" || true; done # a signal interrupts `wait`
     wait "$step" || status=$?
 
-    # The trainer removes the file only if it stopped with steps left to do.
-    if [[ -e $DHSL_STOP_FILE || -z $signalled || $status != 0 ]]; then
-        rm -f "$DHSL_STOP_FILE"
+    local record
+    record=$(scontrol show job "$job")
+    # Otherwise it was cancelled, or SLURM is requeueing it already.
+    [[ $record == *JobState=RUNNING* ]] || return "$status"
+    if ((status == 0)); then
+        # The trainer removes the file only if it stopped with steps left to do.
+        [[ -n $signalled && ! -e $DHSL_STOP_FILE ]] || return 0
+    elif [[ $record != *\ PreemptTime=[0-9]* ]]; then
+        # Pre-emption sends TERM to torchrun, which reports failure even though the ranks saved.
         return "$status"
     fi
-    if ((attempt >= ${DHSL_MAX_REQUEUES:-100})); then
-        echo "error: saved, but requeued $attempt times already: submit the job again" >&2
-        return 1
-    fi
-    echo "Saved; requeueing."
-    scontrol requeue "$SLURM_JOB_ID"
+    ((attempt < ${DHSL_MAX_REQUEUES:-100})) ||
+        die "the job has been requeued $attempt time(s) already: submit it again to resume"
+    echo "Requeueing job $job."
+    scontrol requeue "$job"
 }
