@@ -49,7 +49,7 @@ def same_run(run, other):
     assert metrics(run) == metrics(other)
     found = curves(run)
     for tag, points in curves(other).items():
-        if not tag.startswith(("time/", "speed/", "fullest_rank/", "final/")):
+        if not tag.startswith(("time/", "speed/", "fullest_rank/", "best/")):
             assert found[tag] == points, tag
     assert contents(run / "model") == contents(other / "model")
 
@@ -155,7 +155,7 @@ def test_torchrun_restarts_once_and_then_names_the_dead_rank(shop, whole, tmp_pa
     with start(shop, tmp_path, launcher=["--max-restarts=1"]) as job:
         job.until(lambda: steps_logged(tmp_path) > 6)
         job.descendants()[1].kill()
-        job.until(lambda: "Resuming after step" in job.output() and steps_logged(tmp_path) >= 16)
+        job.until_resumed(tmp_path, 16)
         ranks = job.descendants()
         ranks[1].kill()
         assert job.status() != 0
@@ -325,7 +325,7 @@ def test_tensorboard_has_the_curves(whole):
         "effective_rank/items",
     ):
         assert found[tag] == [0, 8, 16], tag
-    assert "final/test/recall@10" in found
+    assert "best/test/recall@10" in found
     events = EventAccumulator(str(whole / "tensorboard")).Reload()
     assert b"model.table_lr" in events.PluginTagToContent("hparams")["_hparams_/session_start_info"]
     ids = (whole / "tensorboard/item_ids.tsv").read_text().splitlines()

@@ -49,8 +49,8 @@ class Board:
 
     def results(self, step: int, settings: dict[str, Any], metrics: dict[str, float]) -> None:
         simple = {k: v if isinstance(v, int | float | str) else str(v) for k, v in settings.items()}
-        # Without the first, a description of the experiment: TensorBoard would take one run's
-        # for all of them, and hide the others' settings and metrics.
+        # Without the first, a description of the experiment, TensorBoard derives its own, and
+        # that puts the settings in which runs differ first.
         for summary in hparams(simple, metrics)[1:]:
             self._write(step=step, summary=summary)
         self.scalars(step, metrics)

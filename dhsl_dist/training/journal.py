@@ -21,12 +21,16 @@ from dhsl_dist.training.run_folder import RunFolder
 
 SECONDS_BETWEEN_LINES = 30
 NOT_METRICS = ("users", "threshold")
+HYPERPARAMETERS = ("data.dir", "data.input", "deepspeed.", "model.", "seed", "train.")
 CHARTS = {
     "loss terms": ["^loss/"],
-    "seconds in a step": ["^time/"],
+    "effective rank": ["^effective_rank/"],
+    "admitted negatives": ["^curriculum/admitted$"],
+    "their difficulty": ["^curriculum/difficulty$"],
+    "online-target distance": ["^target/distance$"],
     "gates of users": ["^gate/users/"],
     "gates of items": ["^gate/items/"],
-    "effective rank": ["^effective_rank/"],
+    "seconds in a step": ["^time/"],
 }
 
 
@@ -66,7 +70,7 @@ class Journal:
         names = [name for name in by_ranker["model"] if name not in NOT_METRICS]
         groups = ["valid" if ranker == "model" else f"valid_{ranker}" for ranker in by_ranker]
         if not step:
-            self._lay_out(names, groups)
+            self._lay_out(metric, names, groups)
         for group, metrics in zip(groups, by_ranker.values(), strict=True):
             self.scalars(
                 step, {f"{group}/{name}": metrics[name] for name in names if name in metrics}
@@ -89,14 +93,16 @@ class Journal:
         items: Tensor,
         ids: list[str],
     ) -> None:
-        final = flatten({"valid": report["valid"], "test": report["test"]}, "final")
+        # The HParams tab shows the first metrics by name, and "best" sorts before every curve.
+        final = flatten({"valid": report["valid"], "test": report["test"]}, "best")
         metrics = {
             name.replace(".", "/"): value
             for name, value in final.items()
             if not name.endswith(NOT_METRICS)
         }
+        tuned = {k: v for k, v in settings.items() if k.startswith(HYPERPARAMETERS)}
         with self._writing():
-            self._board.results(step, settings, metrics)
+            self._board.results(step, tuned, metrics)
             self._board.projector(items, ids)
 
     def flush(self) -> None:
@@ -121,10 +127,11 @@ class Journal:
                 f"{error}"
             ) from error
 
-    def _lay_out(self, metrics: list[str], groups: list[str]) -> None:
+    def _lay_out(self, chosen: str, metrics: list[str], groups: list[str]) -> None:
         beside = {name: [f"^{group}/{re.escape(name)}$" for group in groups] for name in metrics}
+        overview = {f"valid {chosen}: model and rules": beside.get(chosen, []), **CHARTS}
         with self._writing():
-            self._board.charts({"The model beside the simple rules": beside, "Training": CHARTS})
+            self._board.charts({"Overview": overview, "The model beside the simple rules": beside})
 
     def _line(self, step: int, more: str) -> None:
         self._last_line = now = time.monotonic()
