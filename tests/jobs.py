@@ -89,6 +89,11 @@ class Job:
 
         return wait_for(reached, self.output)
 
+    def until_resumed(self, run, steps):
+        """Just after a kill: wait for a step that the killed attempt cannot have logged."""
+        beyond = max(steps, steps_logged(run) + 2)
+        self.until(lambda: "Resuming after step" in self.output() and steps_logged(run) >= beyond)
+
     def status(self):
         wait_for(lambda: self.process.poll() is not None, self.output)
         return self.process.returncode

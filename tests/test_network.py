@@ -80,7 +80,7 @@ def test_both_nodes_restart_when_one_rank_dies(hosts, shop, expected, tmp_path):
     ):
         first.until(lambda: steps_logged(tmp_path) > 6)
         second.descendants()[0].kill()
-        first.until(lambda: "Resuming" in first.output() and steps_logged(tmp_path) >= 16)
+        first.until_resumed(tmp_path, 16)
         (tmp_path / "stop").touch()
         assert (first.status(), second.status()) == (0, 0), first.output() + second.output()
     assert losses(tmp_path)[:16].tolist() == expected

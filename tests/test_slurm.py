@@ -6,8 +6,10 @@ import re
 import shutil
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
+import psutil
 import pytest
 from jobs import ENDLESS, JOB, Job, steps_logged, wait_for
 from omegaconf import OmegaConf
@@ -102,15 +104,21 @@ def slurm(cluster):
     wait_for(lambda: not cluster.run("squeue", "--noheader"), every=0.2)
 
 
+def is_rank(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.cmdline()[1:4] == ["-u", "-m", "dhsl_dist.train"]
+    return False
+
+
 def test_training_on_two_nodes_is_signalled_saves_and_requeues(slurm, shop, tmp_path):
-    run, settings = tmp_path / "a run", (*JOB, "train.steps=24")
+    run, settings = tmp_path / "a run", (*JOB, "train.steps=32")
     line = "--nodes=2", "launchers/train.sbatch", f"data.dir={shop}", f"run.dir={run}", *settings
     variables = {"DHSL_RANKS_PER_NODE": "2", "DHSL_STOP_DIR": str(tmp_path)}
     job = slurm.submit(*line, cwd=LAUNCHERS.parent, **variables)
 
     # One rank is held while the signal travels, so that the run cannot finish first.
     slurm.until(job, (run / "run.json").exists)
-    rank = next(p for p in slurm.daemons.descendants() if p.cmdline()[1:2] == ["-u"])
+    rank = next(filter(is_rank, slurm.daemons.descendants()))
     wait_for(lambda: steps_logged(run), lambda: slurm.output(job))
     rank.suspend()
     slurm.warn(job)
