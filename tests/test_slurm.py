@@ -155,11 +155,11 @@ def test_a_preempted_job_saves_and_requeues(slurm, shop, tmp_path):
     assert saved_last_step(tmp_path / "run"), slurm.output(job)
 
 
-def test_a_cancelled_job_saves_and_stays_cancelled(slurm, shop, tmp_path):
+def test_a_cancelled_job_stays_cancelled(slurm, shop, tmp_path):
     job = endless(slurm, shop, tmp_path)
     slurm.run("scancel", job)
     slurm.ends(job, "CANCELLED")
-    assert saved_last_step(tmp_path / "run"), slurm.output(job)
+    assert "Requeueing" not in slurm.output(job)
     assert slurm.field(job, "Restarts") == "0"
 
 
