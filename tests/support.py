@@ -76,7 +76,7 @@ def _next_result(results, ranks):
 def _rank(rank, size, port, results, function, arguments):
     place = {"RANK": rank, "LOCAL_RANK": rank, "WORLD_SIZE": size, "MASTER_PORT": port}
     os.environ.update({key: str(value) for key, value in place.items()}, MASTER_ADDR="127.0.0.1")
-    os.environ["GLOO_SOCKET_IFNAME"] = "lo" if sys.platform == "linux" else "lo0"
+    os.environ["LOCAL_WORLD_SIZE"] = str(size)
     torch.set_num_threads(1)
     try:
         world = World.from_launcher()

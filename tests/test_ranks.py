@@ -3,6 +3,7 @@
 import shutil
 
 import numpy as np
+import psutil
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -13,6 +14,7 @@ from torch.testing import assert_close
 from dhsl_dist import Recommender
 from dhsl_dist.command import job_settings
 from dhsl_dist.data.manifest import TRAIN
+from dhsl_dist.errors import UserError
 from dhsl_dist.evaluation.evaluator import load_share
 
 PRESETS = ["default", "paper"]
@@ -136,6 +138,35 @@ def check_target(world, dataset):
 
 def test_the_target_is_an_all_reduced_moving_average(shop):
     on_ranks(2, check_target, shop)
+
+
+def check_bad_dense_gradient(world, dataset):
+    learner = new_learner(world, dataset, "deepspeed=zero2")
+    encoder = learner.network.encoder
+    before = encoder.users.fusion.detach().clone()
+    if world.leads:
+        encoder.register_forward_hook(
+            lambda _, __, out: (
+                out[0].map(lambda z: z + (0 * encoder.users.gate).sum().sqrt()),
+                out[1],
+            )
+        )  # adds 0, whose gradient is NaN for the gate alone
+    with pytest.raises(UserError, match="not finite at step 1"):
+        learner.step(1)
+    assert torch.equal(encoder.users.fusion, before)
+
+
+def test_one_ranks_bad_dense_gradient_stops_all_ranks(shop):
+    on_ranks(2, check_bad_dense_gradient, shop)
+
+
+def listening_addresses(world):
+    links = psutil.Process().net_connections("tcp")
+    return {link.laddr.ip for link in links if link.status == psutil.CONN_LISTEN}
+
+
+def test_ranks_on_one_machine_listen_on_loopback_alone():
+    assert on_ranks(2, listening_addresses)[1] == {"127.0.0.1"}  # rank 0 has the launcher's store
 
 
 @pytest.mark.parametrize("preset", PRESETS)

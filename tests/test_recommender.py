@@ -242,3 +242,23 @@ def test_the_head_copes_with_one_behaviour_twelve_and_a_rare_target(tmp_path, be
     assert len(top) == 10 * len(model.users)
     assert np.isfinite(top["score"]).all()
     assert metrics(run)["test"]["auroc"] > 0.6
+
+
+PUBLIC_LOGS = {
+    "logs/taobao.csv": ["data.columns={user:0,item:1,behavior:3}", "data.target=buy"],
+    "logs/rees46.csv": ["data.target=purchase"],
+    "logs/tianchi.csv": ["data.target=4"],
+    "logs/diginetica.csv": [],
+    "logs/online-retail": [],
+    "paper/Amazon/amazon_edges.txt": [],
+    "paper/Alibaba_s/alibaba_s.txt": ["data.columns={user:0,item:1,behavior:2}"],
+}
+
+
+@pytest.mark.parametrize("name", PUBLIC_LOGS)
+def test_public_logs_train_and_recommend(real_data, tmp_path, name):
+    settings = f"data.input={real_data / name}", "train.steps=3", *PUBLIC_LOGS[name]
+    model = Recommender.load(train("null", tmp_path, *settings))
+    top = model.recommend(model.users)
+    assert len(top) == 10 * len(model.users)
+    assert np.isfinite(top["score"]).all()

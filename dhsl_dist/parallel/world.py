@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -15,6 +16,8 @@ from torch import Tensor
 
 from dhsl_dist.errors import require
 from dhsl_dist.parallel.launcher import POLL_SECONDS, meet
+
+LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
 
 
 def lost_a_rank(error: BaseException) -> bool:
@@ -63,6 +66,9 @@ class World:
 
     def connect(self, timeout_seconds: float) -> None:
         on_gpu = self.device.type == "cuda"
+        if self.local_size == self.size:  # then no port need be open to the network
+            for backend in ("GLOO", "NCCL"):
+                os.environ.setdefault(f"{backend}_SOCKET_IFNAME", LOOPBACK)
         if not dist.is_initialized():  # the trials of a sweep share one group
             dist.init_process_group(
                 "nccl" if on_gpu else "gloo",

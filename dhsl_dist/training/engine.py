@@ -27,8 +27,10 @@ class DenseEngine:
 
     def __init__(self, world: World, module: nn.Module, rate: float, zero_stage: int) -> None:
         self._weights, self._partitioned = dict(module.named_parameters()), zero_stage > 0
+        self._ranks = world.size
+        self._norms: list[Tensor] = []
         for weight in self._weights.values():
-            weight.register_hook(lambda gradient: gradient * world.size)  # DeepSpeed averages
+            weight.register_hook(self._on_gradient)
         self._adam = torch.optim.Adam(module.parameters(), rate, fused=True)
         bucket = sum(weight.numel() for weight in self._weights.values()) + 1024
         settings = {
@@ -44,8 +46,11 @@ class DenseEngine:
     def __call__(self, *inputs: Any) -> Any:
         return self._engine(*inputs)
 
-    def backward(self, loss: Tensor) -> None:
+    def backward(self, loss: Tensor) -> Tensor:
+        """Returns the norm of this rank's part of the gradient, which ZeRO would hide."""
+        self._norms = []
         self._engine.backward(loss)
+        return torch.stack(self._norms).norm()
 
     def step(self) -> None:
         self._engine.step()
@@ -71,6 +76,10 @@ class DenseEngine:
                 else:
                     self._adam.state[weight][moment].copy_(state[f"{name}/{moment}"])
         self._count_from(step)
+
+    def _on_gradient(self, gradient: Tensor) -> Tensor:
+        self._norms.append(gradient.norm())
+        return gradient * self._ranks  # DeepSpeed averages
 
     def _create_moments(self) -> None:
         """ZeRO makes Adam's state in its first step. With zero gradients that moves no weight."""

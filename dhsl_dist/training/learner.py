@@ -32,9 +32,9 @@ class Learner:
         """Returns the step's figures, summed over the ranks."""
         network = self.network
         parts = network.objective(self._engine, step, self._steps)
-        self._engine.backward(parts["loss"])
+        dense_norm = self._engine.backward(parts["loss"])
         gradients = [table.grad for table in network.tables if table.grad is not None]
-        parts["gradient"] = torch.nn.utils.get_total_norm(gradients)
+        parts["gradient"] = dense_norm + torch.nn.utils.get_total_norm(gradients)
         totals = self.world.sum(torch.stack([part.detach().double() for part in parts.values()]))
         figures = dict(zip(parts, totals.tolist(), strict=True))
         require(
