@@ -120,7 +120,8 @@ def test_new_events_join_a_users_history(model):
     events = {"user": [user] * 2, "item": [first, last], "behavior": ["BUY ", "cart"]}
     found = model.recommend([user, other], events=events)
     assert first not in items_of(found[:10])
-    assert last in items_of(model.recommend(user, k=30, events=events))
+    after = model.recommend(user, allowed=[last], events=events)["score"][0].as_py()
+    assert after > model.score([user], [last])[0] + 1
     assert items_of(found[10:]) == items_of(model.recommend(other))
 
 

@@ -7,6 +7,7 @@ from typing import Any
 from dhsl_dist.errors import UserError, require
 
 SPLIT_KINDS = ("random", "time", "last", "rows")
+VALID_SHARE, MOST_VALID_PAIRS = 0.05, 10_000
 NO_COLUMN = "none"
 MISSING = ("NA", "N/A", "n/a", "#N/A", "<NA>", "NULL", "null", "\\N", "NaN", "nan", "None")
 
@@ -29,7 +30,7 @@ class ColumnsConfig:
 @dataclass
 class SplitConfig:
     kind: str = "random"  # random, time (one cut for all), last (per user) or rows (leaks)
-    valid: float = 0.05  # share held out for validation
+    valid: float | None = None  # share held out for validation; see `valid_share`
     test: float = 0.1  # share held out for the test
     valid_from: Any = None  # with kind=time: when validation starts, in place of its share
     test_from: Any = None  # with kind=time: when the test starts, in place of its share
@@ -39,16 +40,22 @@ class SplitConfig:
             self.kind in SPLIT_KINDS,
             f"data.split.kind must be one of {', '.join(SPLIT_KINDS)}, not {self.kind!r}",
         )
-        for key, share in (("valid", self.valid), ("test", self.test)):
+        for key, share in (("valid", self.valid_share(1)), ("test", self.test)):
             require(0 <= share < 1, f"data.split.{key} must be from 0 to below 1, not {share}")
         require(
-            self.valid + self.test < 1,
+            self.valid_share(1) + self.test < 1,
             "data.split.valid and data.split.test leave nothing to train on",
         )
         require(
             self.kind == "time" or (self.valid_from is None and self.test_from is None),
             "data.split.valid_from and data.split.test_from need data.split.kind=time",
         )
+
+    def valid_share(self, pairs: int) -> float:
+        """Unless it is set, no more than choosing a model needs: the rest is better trained on."""
+        if self.valid is not None:
+            return self.valid
+        return min(VALID_SHARE, MOST_VALID_PAIRS / pairs) if self.kind == "random" else VALID_SHARE
 
     @property
     def needs_time(self) -> bool:

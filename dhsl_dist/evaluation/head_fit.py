@@ -57,12 +57,15 @@ def fit_head(snapshot: Snapshot, prior: Head, key: Key) -> Head:
 
 
 def _prior_precision(prior: Head) -> Tensor:
-    """Pattern 0 stays near the prior, and every other pattern near pattern 0."""
+    """Pattern 0 stays near the prior, and the others near it. A behaviour alone, which some logs
+    never show, stays near the same behaviour with others."""
     patterns, features = prior.weights.shape
     spread = torch.full((features,), DEGREE_SPREAD, dtype=torch.float64)
     spread[:DEGREES] = OTHER_SPREAD
     differences = torch.eye(patterns, dtype=torch.float64)
-    differences[1:, 0] = -1
+    for pattern in range(1, patterns):
+        alone = pattern % 2 and pattern < patterns - 1
+        differences[pattern, pattern + 1 if alone else 0] = -1
     return torch.kron(differences.T @ differences, spread.pow(-2).diag()).to(prior.weights.device)
 
 

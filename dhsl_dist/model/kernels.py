@@ -36,6 +36,8 @@ def cross(left: Tensor, right: Tensor) -> Tensor:
     """left [n, a].T @ right [n, b] in at least fp32, for a tall n, without gradients."""
     precision = torch.promote_types(left.dtype, torch.float32)
     total = left.new_zeros((left.shape[1], right.shape[1]), dtype=precision)
+    if total.numel() <= 2**12 and left.dtype == precision:
+        return left.T @ right  # oneDNN would not divide so small a result among threads
     step = chunk_rows(left, 2 * left.shape[1])
     for left_rows, right_rows in zip(left.split(step), right.split(step), strict=True):
         total += dots(left_rows.T, right_rows.T)
@@ -114,19 +116,19 @@ def sort_in_place(keys: Tensor) -> Tensor:
 
 def pair_dots(left: Tensor, right: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
     """left[rows] . right[columns] for each pair, never holding [pairs, d]."""
-    return _PairDots.apply(left, right, rows.int(), columns.int())
+    return _PairDots.apply(left, right, rows.int().contiguous(), columns.int().contiguous())
 
 
 class _PairDots(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, left: Tensor, right: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
         ctx.save_for_backward(left, right, rows, columns)
-        scores = left.new_empty(len(rows), dtype=torch.promote_types(left.dtype, torch.float32))
-        step = chunk_rows(left, 4 * left.shape[1])
-        for row, column, out in zip(*(x.split(step) for x in (rows, columns, scores)), strict=True):
-            terms = left.index_select(0, row).mul_(right.index_select(0, column))
-            torch.sum(terms, 1, dtype=out.dtype, out=out)
-        return scores
+        precision = torch.promote_types(left.dtype, torch.float32)
+        if not len(rows):
+            return left.new_empty(0, dtype=precision)
+        # The gradient of `sparse_product` by its weights is just this, and has a fused kernel.
+        fused = torch.ops.aten._embedding_bag_per_sample_weights_backward
+        return fused(left, right, columns, rows[:1], rows, 0).to(precision)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:

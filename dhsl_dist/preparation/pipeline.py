@@ -222,12 +222,14 @@ class Preparation:
 
     def _splitter(self, seed: int) -> split.Splitter:
         target = None if self.target is None else self.names.index(self.target)
-        splitter = split.Splitter(self.config.split, seed, target)
-        if self.config.split.kind != "time":
+        config = self.config.split
+        units = self.behaviors[self.target] if self.target else self.pairs
+        splitter = split.Splitter(config.kind, config.valid_share(units), config.test, seed, target)
+        if config.kind != "time":
             return splitter
-        share = split.TIME_SAMPLE / (self.behaviors[self.target] if self.target else self.pairs)
+        share = split.TIME_SAMPLE / units
         times = self.map("times", split.sample_times, self.graph.parts, self.graph, splitter, share)
-        cuts = split.place_cuts(np.concatenate(times), self.config.split, *self.set_cuts)
+        cuts = split.place_cuts(np.concatenate(times), splitter, *self.set_cuts)
         require(cuts[0] <= cuts[1], "data.split.valid_from is after the start of the test period")
         return replace(splitter, cuts=cuts)
 

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dhsl_dist.data.config import SplitConfig
 from dhsl_dist.data.manifest import LATER, TEST, TRAIN, VALID
 from dhsl_dist.preparation.edges import Edges, Graph
 from dhsl_dist.preparation.ids import mix, mix_number, run_starts
@@ -16,20 +15,22 @@ TIME_SAMPLE = 2**20  # pairs from which a time cut is placed; a smaller log give
 
 @dataclass(frozen=True)
 class Splitter:
-    config: SplitConfig
+    kind: str
+    valid: float
+    test: float
     seed: int
     target: int | None
     cuts: tuple[int, int] = (NEVER, NEVER)  # when validation and test start, for kind=time
 
     def split(self, edges: Edges) -> np.ndarray:
         """TRAIN, VALID or TEST for each edge."""
-        if self.config.kind == "time":
+        if self.kind == "time":
             split = _period(self.times(edges), *self.cuts)
             return np.where(_period(edges.detail, *self.cuts) > split, np.int8(LATER), split)
-        if self.config.kind == "last":
+        if self.kind == "last":
             return self._leave_last_out(edges)
-        test, held_out = self.config.test, self.config.test + self.config.valid
-        if self.config.kind == "rows":
+        test, held_out = self.test, self.test + self.valid
+        if self.kind == "rows":
             # Each row is drawn on its own, and an edge is held out only if all its rows are.
             chance = self.chance(edges, per_behavior=True) ** (1 / edges.detail)
         else:
@@ -66,7 +67,7 @@ class Splitter:
         rows = rows[np.lexsort((self.chance(edges)[rows], times[rows], edges.user[rows]))]
         split = np.full(len(times), TRAIN, np.int8)
         cuts = {held: np.full(len(edges.user_keys), NEVER) for held in (VALID, TEST)}
-        for held, share in ((TEST, self.config.test), (VALID, self.config.valid)):
+        for held, share in ((TEST, self.test), (VALID, self.valid)):
             if share > 0:
                 is_first = run_starts(edges.user[rows])  # which always stays for training
                 is_last = np.roll(is_first, -1) & ~is_first
@@ -89,7 +90,7 @@ def sample_times(part: Partition, graph: Graph, splitter: Splitter, share: float
 
 
 def place_cuts(
-    times: np.ndarray, config: SplitConfig, valid_from: int | None, test_from: int | None
+    times: np.ndarray, splitter: Splitter, valid_from: int | None, test_from: int | None
 ) -> tuple[int, int]:
     """When validation and test start: as set, or so that they hold about their shares."""
     times = np.sort(times)
@@ -99,9 +100,9 @@ def place_cuts(
         return int(times[max(stop - count, 0)]) if count and stop else end
 
     if test_from is None:
-        test_from = cut_before(NEVER, config.test)
+        test_from = cut_before(NEVER, splitter.test)
     if valid_from is None:
-        valid_from = cut_before(test_from, config.valid)
+        valid_from = cut_before(test_from, splitter.valid)
     return valid_from, test_from
 
 

@@ -51,6 +51,7 @@ class Recommender:
         pairs = Pairs(user, item, model.history.behaviors_at(user, item))
         return model.head.score(model.users, model.items, pairs).numpy()
 
+    @torch.inference_mode()
     def recommend(
         self,
         users: Ids,
@@ -90,6 +91,7 @@ class Recommender:
         table, owners = self._table(("user", "item"), names, ranking)
         return table.append_column("source", SOURCES.take(source[owners]))
 
+    @torch.inference_mode()
     def similar_items(self, items: Ids, k: int = 10, *, allowed: Ids | None = None) -> pa.Table:
         """Up to k rows for each item: item, similar, rank (from 1) and score, which is a cosine."""
         names, k = as_text(items), self._length(k)

@@ -82,6 +82,16 @@ def test_a_time_cut_by_shares(target, log, tmp_path):
     assert_counts_match(dataset)
 
 
+@pytest.mark.parametrize(("split", "share"), [({}, 0.01), ({"valid": 0.2}, 0.2)])
+def test_a_large_log_gives_less_to_validation_unless_asked(
+    split, share, log, tmp_path, monkeypatch
+):
+    pairs = len({event[:2] for event in EVENTS})
+    monkeypatch.setattr("dhsl_dist.data.config.MOST_VALID_PAIRS", pairs // 100)
+    held_out = prepared(log, tmp_path, split=split).manifest.splits["valid"]
+    assert held_out / pairs == pytest.approx(share, rel=0.4)
+
+
 def test_a_time_cut_by_dates(log, tmp_path):
     split = {"kind": "time", "valid_from": 1_700_002_000, "test_from": "2023-11-15T00:20:00+01:00"}
     dataset = prepared(log, tmp_path, target="buy", split=split)

@@ -29,7 +29,7 @@ def this_world() -> World:
 
 def ranking_dataset(data: Path, name: str, scratch: Path) -> Path:
     """A ranking benchmark's train file, prepared with a validation split alone."""
-    log, split = str(data / "ranking" / name / "train.parquet"), SplitConfig(test=0)
+    log, split = str(data / "ranking" / name / "train.parquet"), SplitConfig(valid=0.05, test=0)
     config = DataConfig(input=log, target=TARGETS.get(name), split=split)
     prepare(config, scratch / name, seed=0, report=lambda _: None)
     return scratch / name

@@ -108,7 +108,8 @@ def serving(data: Path, scratch: Path, turns: int) -> None:
         "ours": partial(seconds, lambda: model.recommend(names, 20)),
         "implicit": partial(seconds, lambda: peer.recommend(rows, matrix, 20)),
     }
-    race("Top 20 for all gowalla users", everyone, turns)
+    with threadpool_limits(1, "blas"):  # for one user it has no threads of its own, so not below
+        race("Top 20 for all gowalla users", everyone, turns)
     one = {
         "ours": partial(typical, lambda row: model.recommend(names[row], 20)),
         "implicit": partial(typical, lambda row: peer.recommend(row, histories[row], 20)),
