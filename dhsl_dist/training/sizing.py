@@ -35,8 +35,8 @@ def estimate(config: JobConfig, manifest: Manifest, ranks: int) -> Estimate:
     row = encoder.width * getattr(torch, config.train.precision.value).itemsize
     fused = min(relations, fused_relations(math.ceil(nodes), encoder.width))
 
-    # Online and best tables, two Adam moments, the output, three gradients, and the target.
-    tables = (8 + bool(model.contrast.beta)) * nodes * encoder.width * 4
+    # Online and best tables, two Adam moments, the output, two gradients, and the target.
+    tables = (7 + bool(model.contrast.beta)) * nodes * encoder.width * 4
     states = (1 + encoder.layers) * fused * nodes * row + 2 * nodes * row
     messages = 3 * sum(touched[:fused]) * row * (ranks > 1)
     attributes = manifest.users * manifest.user_attributes
