@@ -190,7 +190,7 @@ def test_the_spectral_start_spans_the_leading_singular_vectors():
     tables = spectral_start(graph, shards, config, Key(0))
     items, encoder = tables.items, config.encoder
     output = graph(tables.map(lambda table: table[None]), encoder.hops, encoder.normalization)
-    singular = torch.linalg.svdvals(output.items[0] + encoder.residual * items)
+    singular = torch.linalg.svdvals(output.items[0] + encoder.residual * items).tolist()
     assert singular[0] == pytest.approx(singular[-1], rel=1e-2)  # whitened
     h = INCIDENCES[0]
     leading = torch.linalg.svd(inverse(h.sum(1), 0.5) @ h @ inverse(h.sum(0), 0.5)).Vh[:3]

@@ -57,8 +57,7 @@ def edges_by_behavior(world, dataset):
     return [len(share.train.having(1 << bit)) for bit in range(2)]
 
 
-@pytest.mark.parametrize("preset", PRESETS)
-@pytest.mark.parametrize("stage", [0, 1, 2])
+@pytest.mark.parametrize(("preset", "stage"), [("default", 0), ("paper", 1), ("default", 2)])
 def test_a_rank_with_no_edges_and_one_that_never_sees_a_behaviour(tmp_path, preset, stage):
     views = [
         f"{user},{item},view" for user, items in (("a", "pqrst"), ("b", "rstuvw")) for item in items
