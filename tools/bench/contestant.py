@@ -16,8 +16,7 @@ from dhsl_dist.parallel.world import World
 from dhsl_dist.preparation import prepare
 from dhsl_dist.scoring.head import Head
 from dhsl_dist.training.learner import Learner
-
-TARGETS = {"taobao": "buy", "retailrocket": "buy"}
+from tools.quality import TARGETS
 
 
 @cache
