@@ -7,6 +7,7 @@ from pathlib import Path
 
 import torch
 
+from dhsl_dist.allocator import limit_fragmentation
 from dhsl_dist.atomic import write_text
 from dhsl_dist.data.config import DataConfig
 from dhsl_dist.data.manifest import Manifest
@@ -21,7 +22,7 @@ from dhsl_dist.training.config import JobConfig
 from dhsl_dist.training.export import export, item_sample
 from dhsl_dist.training.journal import Journal
 from dhsl_dist.training.run_folder import RunFolder, plain_settings
-from dhsl_dist.training.sizing import check_size
+from dhsl_dist.training.sizing import check_size, estimate
 from dhsl_dist.training.stopping import StopRequest
 from dhsl_dist.training.trainer import Trainer
 
@@ -45,6 +46,7 @@ def train(config: JobConfig, world: World, say: Say) -> bool:
         world.leader_decides(lambda: _set_up(config, world, run, dataset, say))
         stop = stack.enter_context(StopRequest(run.path / "stop", config.run.stop_file))
         world.connect(config.run.timeout)
+        limit_fragmentation(estimate(config, Manifest.read(dataset), world.size).memory)
         share = load_share(world, dataset, config.model, config.seed)
         evaluator = Evaluator(config.evaluation, config.model, share, config.seed)
         checkpoints = Checkpoints(world, run.checkpoints)
