@@ -11,6 +11,7 @@ from dhsl_dist.parallel.world import World
 from dhsl_dist.scoring.top_k import NO_ITEM
 
 Metrics = dict[str, float]
+NOT_METRICS = ("users", "threshold")  # they travel with the metrics, and are not shown as such
 
 
 def link_metrics(scores: np.ndarray, labels: np.ndarray, threshold: float | None = None) -> Metrics:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-HIDDEN = ("threshold", "users")
+from dhsl_dist.evaluation.metrics import NOT_METRICS
 
 
 def format_report(report: dict[str, Any]) -> str:
@@ -11,7 +11,7 @@ def format_report(report: dict[str, Any]) -> str:
         columns = {"model": report[split], **rules}
         title = f"{split} ({report[split]['users']:,} users)" if "users" in report[split] else split
         lines.append(f"{title:<24}" + "".join(f"{name:>12}" for name in columns))
-        for metric in (name for name in report[split] if name not in HIDDEN):
+        for metric in (name for name in report[split] if name not in NOT_METRICS):
             cells = (f"{column.get(metric, float('nan')):>12.4f}" for column in columns.values())
             lines.append(f"  {metric:<22}" + "".join(cells))
     return "\n".join(lines) or "No pairs were held out, so there are no metrics."

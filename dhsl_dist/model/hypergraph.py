@@ -45,7 +45,6 @@ class Hypergraphs:
         key: Key,
         decoy_rate: float = 0.0,
     ) -> None:
-        self.shards = shards
         self.tickets = (key / "tickets").tickets(pairs.ids(shards.users.start))
         tickets, decoy = self.tickets, torch.zeros_like(self.tickets, dtype=torch.bool)
         if decoy_rate:

@@ -14,13 +14,13 @@ from tqdm import tqdm
 
 from dhsl_dist.atomic import write_text
 from dhsl_dist.errors import UserError
+from dhsl_dist.evaluation.metrics import NOT_METRICS
 from dhsl_dist.nested import flatten
 from dhsl_dist.training.board import Board
 from dhsl_dist.training.checkpoints import list_checkpoints
 from dhsl_dist.training.run_folder import RunFolder
 
 SECONDS_BETWEEN_LINES = 30
-NOT_METRICS = ("users", "threshold")
 HYPERPARAMETERS = ("data.dir", "data.input", "deepspeed.", "model.", "seed", "train.")
 CHARTS = {
     "loss terms": ["^loss/"],
