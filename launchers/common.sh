@@ -25,8 +25,8 @@ train_and_requeue() {
     export DHSL_STOP_FILE=${DHSL_STOP_DIR:-$PWD}/.dhsl-stop-$job-$attempt
     [[ -w ${DHSL_STOP_FILE%/*} ]] ||
         die "cannot write in ${DHSL_STOP_FILE%/*}: set DHSL_STOP_DIR to a shared folder"
-    trap 'signalled=yes; touch "$DHSL_STOP_FILE"' USR1 TERM
-    trap 'rm -f "$DHSL_STOP_FILE"' EXIT
+    # Once only: a second signal would put back the file that the trainer has removed.
+    trap '[[ -n $signalled ]] || { signalled=yes; : >"$DHSL_STOP_FILE"; }' USR1 TERM
 
     # Since SLURM 22.05, srun does not inherit --cpus-per-task.
     srun --ntasks-per-node=1 --ntasks="$SLURM_JOB_NUM_NODES" --kill-on-bad-exit=1 --export=ALL \
@@ -34,15 +34,18 @@ train_and_requeue() {
         "$BASH" "$launchers/node.sh" -m dhsl_dist.train "$@" &
     local step=$! status=0
     while kill -0 "$step" 2>/dev/null; do wait "$step" || true; done # a signal interrupts `wait`
+    trap '' USR1 TERM # requeueing sends TERM to this script too
     wait "$step" || status=$?
 
-    local record
+    # The trainer removes the file only if it stopped with steps left to do.
+    local record unfinished=
+    [[ -z $signalled || -e $DHSL_STOP_FILE ]] || unfinished=yes
+    rm -f "$DHSL_STOP_FILE" # now, as SLURM may kill a requeued script before it exits
     record=$(scontrol show job "$job")
     # Otherwise it was cancelled, or SLURM is requeueing it already.
     [[ $record == *JobState=RUNNING* ]] || return "$status"
     if ((status == 0)); then
-        # The trainer removes the file only if it stopped with steps left to do.
-        [[ -n $signalled && ! -e $DHSL_STOP_FILE ]] || return 0
+        [[ -n $unfinished ]] || return 0
     elif [[ $record != *\ PreemptTime=[0-9]* ]]; then
         # Pre-emption sends TERM to torchrun, which reports failure even though the ranks saved.
         return "$status"
