@@ -27,7 +27,9 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 # Ranks are forked from a server that has done the slow imports once.
 _processes = multiprocessing.get_context("forkserver")
-_processes.set_forkserver_preload(["dhsl_dist.training.job", "dhsl_dist.command", "pytest"])
+_processes.set_forkserver_preload(
+    ["dhsl_dist.training.job", "dhsl_dist.command", "hypothesis", "pytest", "torch._dynamo"]
+)
 
 
 class RankDied(Exception):
