@@ -54,7 +54,7 @@ def test_top_k_is_a_stable_sort_of_all_scores(seed, items, k, block, exclude):
         return torch.from_numpy(random.integers(low, 3, shape)).float()
 
     users, catalogue = (Nodes(small_numbers(-2, n, 3), small_numbers(1, n, 3)) for n in (5, items))
-    head, bits = Head([0], 1, small_numbers(-2, 4, 8)), random_behaviors(5, items, 2, seed)
+    head, bits = Head([0], 1, small_numbers(-2, 4, 10)), random_behaviors(5, items, 2, seed)
     blocks = [ItemBlock.of(ids, catalogue[ids], head) for ids in torch.arange(items).split(block)]
     found = top_k(head, users, local_pairs(World(), bits)[1], blocks, k, exclude=2 * exclude)
     for user in range(5):
@@ -75,7 +75,7 @@ def test_rounding_keeps_no_best_item_off_the_list(monkeypatch, dtype, spread):
     users = Nodes(normal(0, 20, 16).float(), torch.ones(20, 1))
     alike = (normal(1, 1, 16) + spread * normal(2, 3000, 16)).float()
     items = Nodes(alike, 1 + spread * normal(3, 3000, 1).abs().float())
-    head, own = Head([], None, torch.ones(2, 4)), Pairs(*torch.zeros(3, 0, dtype=torch.int32))
+    head, own = Head([], None, torch.ones(2, 6)), Pairs(*torch.zeros(3, 0, dtype=torch.int32))
     found = top_k(head, users, own, [ItemBlock.of(torch.arange(3000), items, head)], 5, 0)
     user, item = torch.cartesian_prod(torch.arange(20), torch.arange(3000)).T
     scores = head.score(users, items, Pairs(user, item, 0 * item)).view(20, -1)

@@ -10,12 +10,16 @@ import torch
 from torch import Tensor
 
 from dhsl_dist.data.manifest import LATER, TEST, TRAIN, VALID, Manifest, edges_dir, nodes_dir
-from dhsl_dist.data.pairs import Pairs, target_bits
+from dhsl_dist.data.pairs import ANY_BEHAVIOR, Pairs, target_bits
 from dhsl_dist.data.sides import Sides
 from dhsl_dist.errors import UserError, require
 from dhsl_dist.parallel.keyed import Key, threshold
 from dhsl_dist.parallel.shard import Shard
 from dhsl_dist.parallel.world import World
+
+# Of the head's edges, this share takes the pair's other behaviours with it. A log shows the view
+# that came minutes before a purchase; a list that is made days before cannot count on it.
+UNANNOUNCED = 1 / 3
 
 
 @dataclass(frozen=True)
@@ -37,10 +41,10 @@ class Share:
         manifest = Manifest.read(directory)
         shards = Sides(Shard(world, manifest.users), Shard(world, manifest.items))
         splits = _read_edges(directory, manifest, shards.users)
-        bits = target_bits(manifest.target_index)
         draws = key.tickets(splits[TRAIN].ids(shards.users.start))
-        aside = (draws < threshold(head_share)) * bits
-        train, head = (_keep(splits[TRAIN], mask.int()) for mask in (~aside, aside))
+        train, head = _set_aside(
+            splits[TRAIN], target_bits(manifest.target_index), draws, head_share
+        )
         pa.default_memory_pool().release_unused()
         widths = Sides(manifest.user_attributes, manifest.item_attributes)
         folders = Sides(nodes_dir(directory, "users"), nodes_dir(directory, "items"))
@@ -60,6 +64,14 @@ class Share:
         """The users' own ids for this rank's rows of "users" or "items"."""
         shard = getattr(self.shards, side)
         return _read_range(nodes_dir(self.directory, side), "node", shard, ["id"])["id"]
+
+
+def _set_aside(pairs: Pairs, target: int, draws: Tensor, share: float) -> tuple[Pairs, Pairs]:
+    """What is left to train on, and `share` of the target's edges."""
+    aside = (draws < threshold(share)) * target
+    whole = (draws < threshold(share * UNANNOUNCED)) & (pairs.behaviors & target != 0)
+    aside = aside.masked_fill_(whole, ANY_BEHAVIOR).int()
+    return _keep(pairs, ~aside), _keep(pairs, aside)
 
 
 def _keep(pairs: Pairs, bits: Tensor) -> Pairs:

@@ -1,6 +1,7 @@
 """Judge a snapshot on held-out pairs, beside the simple rules."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import torch
 
@@ -16,14 +17,13 @@ class HeldOut:
     """The held-out target pairs of about `most_users` users, the same ones on any rank count."""
 
     def __init__(self, share: Share, pairs: Pairs, most_users: int, key: Key) -> None:
-        self.share, self._pairs = share, pairs.having(share.target_bits)
-        users, first = self._pairs.user.unique_consecutive(), share.shards.users.start
+        self.share, pairs = share, pairs.having(share.target_bits)
+        users, first = pairs.user.unique_consecutive(), share.shards.users.start
         self.available = share.world.count(len(users))
         draws = (key / "users").tickets(users + first)
         self.users = users[draws <= threshold(most_users / max(1, self.available))]
-        self._relevant = self._pairs.of_users(self.users)
-        self._user = self.users[self._relevant.user]
-        ids = Pairs(self._user, self._relevant.item, self._relevant.behaviors).ids(first)
+        self._relevant = pairs.of_users(self.users)
+        ids = replace(self._relevant, user=self.users[self._relevant.user]).ids(first)
         self._random_items = (key / "negatives").below(ids, share.shards.items.total).int()
 
     def judge(
@@ -45,12 +45,11 @@ class HeldOut:
 
     def _links(self, snapshot: Snapshot, head: Head, threshold: float | None) -> Metrics:
         """Each pair against one random item for its user. Both ends must have a known edge."""
-        user, item = self._user.repeat(2), torch.cat([self._relevant.item, self._random_items])
-        labels = torch.arange(len(user), device=user.device) < len(self._user)
-        users, (items, pairs) = snapshot.nodes.users, snapshot.fetch(user, item)
-        linked = (
-            pairs.behaviors & self.share.target_bits | self._pairs.behaviors_at(user, item)
-        ) != 0
+        relevant = self._relevant
+        user, item = relevant.user.repeat(2), torch.cat([relevant.item, self._random_items])
+        labels = torch.arange(len(user), device=user.device) < len(relevant)
+        users, items, pairs = snapshot.fetch(self.users, user, item)
+        linked = (pairs.behaviors & self.share.target_bits | relevant.behaviors_at(user, item)) != 0
         warm = (users.log_degrees[user, 0] > 0) & (items.log_degrees[pairs.item, 0] > 0)
         usable = warm & (labels | ~linked)
         scores = head.score(users, items, pairs[usable])

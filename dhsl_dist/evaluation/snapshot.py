@@ -15,7 +15,8 @@ from dhsl_dist.model.incidence import distinct
 from dhsl_dist.model.views import View
 from dhsl_dist.parallel.keyed import Key
 from dhsl_dist.parallel.shard import Route
-from dhsl_dist.scoring.head import Head, Nodes, degrees
+from dhsl_dist.scoring.head import Head, Nodes, degrees, signals_of
+from dhsl_dist.scoring.profiles import with_profiles
 from dhsl_dist.scoring.top_k import BLOCK_ITEMS, ItemBlock, Ranking, top_k
 
 
@@ -63,15 +64,28 @@ class Snapshot:
     def rank(self, head: Head, users: Tensor, k: int, exclude: int) -> Ranking:
         """The best of all items for these local users. Item blocks come by, one at a time."""
         own = self.known.pairs.of_users(users)
-        return top_k(head, self.nodes.users[users], own, self._item_blocks(head), k, exclude)
+        return top_k(head, self._users(users, own), own, self._item_blocks(head), k, exclude)
 
-    def fetch(self, user: Tensor, item: Tensor) -> tuple[Nodes, Pairs]:
-        """The items of some pairs; and the pairs, with rows there and their known behaviours."""
+    def fetch(self, users: Tensor, place: Tensor, item: Tensor) -> tuple[Nodes, Nodes, Pairs]:
+        """What the head needs to score the pairs of `users[place]` and `item`."""
+        own = self.known.pairs.of_users(users)
+        pairs = Pairs(place, item, own.behaviors_at(place, item))
+        return self._users(users, own), *self.fetch_items(pairs)
+
+    def fetch_items(self, pairs: Pairs) -> tuple[Nodes, Pairs]:
+        """The items of some pairs; and the pairs, with rows there in place of ids."""
         shard, items = self.known.share.shards.items, self.nodes.items
-        wanted, rows = distinct(item, shard.total)
+        wanted, rows = distinct(pairs.item, shard.total)
         route = Route(shard, wanted)
         fetched = Nodes(route.fetch(items.embeddings), route.fetch(items.log_degrees))
-        return fetched, Pairs(user, rows, self.known.pairs.behaviors_at(user, item))
+        return fetched, replace(pairs, item=rows)
+
+    def _users(self, users: Tensor, own: Pairs) -> Nodes:
+        share, nodes = self.known.share, self.nodes.users[users]
+        if not signals_of(share.manifest):
+            return nodes
+        items, own = self.fetch_items(own)
+        return with_profiles(nodes, own, items, share.target_bits)
 
     def _item_blocks(self, head: Head) -> Iterator[ItemBlock]:
         shard, items = self.known.share.shards.items, self.nodes.items

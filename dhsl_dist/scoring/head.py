@@ -10,8 +10,9 @@ from dhsl_dist.data.pairs import Pairs, target_bits
 from dhsl_dist.model.hypergraph import relations_of
 from dhsl_dist.model.kernels import pair_dots
 
-# The features of a pair: these two, then the item's log degrees, then the user's.
-DOT, ONE, DEGREES = 0, 1, 2
+# The features of a pair: the dot product and a constant; for a touched item, its dot products with
+# the user's two profiles; then the item's log degrees, and the user's.
+DOT, ONE, PROFILES, DEGREES = 0, 1, 2, 4
 # More than any log degree, so that popularity only orders the items within a pattern.
 HISTORY_BONUS = 32.0
 
@@ -20,12 +21,14 @@ HISTORY_BONUS = 32.0
 class Nodes:
     embeddings: Tensor  # [nodes, d]
     log_degrees: Tensor  # [nodes, relations]: log(1 + edges)
+    profiles: tuple[Tensor, ...] = ()  # [nodes, d] each: of all a user's items, and of the target's
 
     def __len__(self) -> int:
         return len(self.embeddings)
 
     def __getitem__(self, rows: Tensor | slice) -> "Nodes":
-        return Nodes(self.embeddings[rows], self.log_degrees[rows])
+        profiles = tuple(profile[rows] for profile in self.profiles)
+        return Nodes(self.embeddings[rows], self.log_degrees[rows], profiles)
 
 
 def degrees(pairs: Pairs, nodes: Tensor, size: int, behaviors: int) -> Tensor:
@@ -39,25 +42,31 @@ def degrees(pairs: Pairs, nodes: Tensor, size: int, behaviors: int) -> Tensor:
     return torch.stack(counts, 1).float()
 
 
+def signals_of(manifest: Manifest) -> list[int]:
+    """The behaviours other than the target, commonest first. With no target there are none."""
+    counts = list(manifest.behaviors.values())
+    others = [b for b in range(len(counts)) if manifest.target_index not in (None, b)]
+    return sorted(others, key=lambda b: -counts[b])
+
+
 @dataclass(frozen=True)
 class Head:
     """Pattern 0 is an item that the user never touched. Each signal has two more patterns: it is
     the rarest behaviour on the pair, alone or with commoner ones. The last pattern is a pair that
     has the target already."""
 
-    signals: list[int]  # the behaviours other than the target, commonest first
+    signals: list[int]
     target: int | None
     weights: Tensor  # [patterns, features]
 
     @classmethod
     def plain(cls, manifest: Manifest, device: torch.device) -> "Head":
         """The head that passes the dot product through."""
-        counts = list(manifest.behaviors.values())
-        others = [b for b in range(len(counts)) if manifest.target_index not in (None, b)]
-        features = DEGREES + 2 * len(relations_of(len(counts)))
-        weights = torch.zeros(2 + 2 * len(others), features, device=device)
+        signals = signals_of(manifest)
+        features = DEGREES + 2 * len(relations_of(len(manifest.behaviors)))
+        weights = torch.zeros(2 + 2 * len(signals), features, device=device)
         weights[:, DOT] = 1
-        return cls(sorted(others, key=lambda b: -counts[b]), manifest.target_index, weights)
+        return cls(signals, manifest.target_index, weights)
 
     def with_weights(self, weights: Tensor | list[list[float]]) -> "Head":
         return replace(self, weights=torch.as_tensor(weights).to(self.weights))
@@ -98,6 +107,13 @@ class Head:
 
 def pair_features(users: Nodes, items: Nodes, pairs: Pairs) -> Tensor:
     dot = pair_dots(users.embeddings, items.embeddings, pairs.user, pairs.item)[:, None]
+    likeness, touched = (
+        dot.new_zeros(len(pairs), DEGREES - PROFILES),
+        pairs.behaviors.nonzero()[:, 0],
+    )
+    for column, profile in enumerate(users.profiles):
+        ends = pairs.user[touched], pairs.item[touched]
+        likeness[touched, column] = pair_dots(profile, items.embeddings, *ends)
     item_degrees = items.log_degrees.index_select(0, pairs.item)
     user_degrees = users.log_degrees.index_select(0, pairs.user)
-    return torch.cat([dot, torch.ones_like(dot), item_degrees, user_degrees], 1)
+    return torch.cat([dot, torch.ones_like(dot), likeness, item_degrees, user_degrees], 1)

@@ -15,6 +15,7 @@ from torch import Tensor
 from dhsl_dist.data.pairs import ANY_BEHAVIOR, Pairs, target_bits
 from dhsl_dist.errors import require
 from dhsl_dist.scoring.head import DOT, Head, Nodes
+from dhsl_dist.scoring.profiles import with_profiles
 from dhsl_dist.scoring.top_k import BLOCK_ITEMS, NO_ITEM, ItemBlock, Ranking, top_k
 from dhsl_dist.serving.events import read_events, with_events
 from dhsl_dist.serving.ids import UNKNOWN, IdIndex, Ids, as_text
@@ -48,8 +49,10 @@ class Recommender:
         """One score for each pair, higher for likelier. Nothing is masked."""
         model, user, item = self._model, self._users.require(users), self._items.require(items)
         require(len(user) == len(item), f"{len(user)} users and {len(item)} items do not pair up")
-        pairs = Pairs(user, item, model.history.behaviors_at(user, item))
-        return model.head.score(model.users, model.items, pairs).numpy()
+        rows, place = user.unique(return_inverse=True)
+        own = model.history.of_users(rows)
+        pairs = Pairs(place, item, own.behaviors_at(place, item))
+        return model.head.score(self._profiled(model.users[rows], own), model.items, pairs).numpy()
 
     @torch.inference_mode()
     def recommend(
@@ -85,7 +88,7 @@ class Recommender:
 
         ids = self._candidates(allowed)
         blocks = self._all_blocks if allowed is None else _blocks(model.head, model.items, ids)
-        ranking = top_k(model.head, nodes, own, blocks, k, exclude)
+        ranking = top_k(model.head, self._profiled(nodes, own), own, blocks, k, exclude)
         if (strangers := source == POPULAR).any():
             self._fill_with_popular(ranking, torch.from_numpy(strangers), ids)
         table, owners = self._table(("user", "item"), names, ranking)
@@ -108,6 +111,10 @@ class Recommender:
     def _length(self, k: int) -> int:
         require(isinstance(k, Integral) and k >= 1, f"k must be a whole number from 1, not {k!r}")
         return min(int(k), len(self.items))
+
+    def _profiled(self, users: Nodes, own: Pairs) -> Nodes:
+        head, items = self._model.head, self._model.items
+        return with_profiles(users, own, items, target_bits(head.target)) if head.signals else users
 
     def _candidates(self, allowed: Ids | None) -> Tensor:
         return self._all_items if allowed is None else self._items.require(allowed).unique()

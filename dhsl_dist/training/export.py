@@ -5,10 +5,10 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from dhsl_dist.data.pairs import Pairs
 from dhsl_dist.evaluation.snapshot import Snapshot
-from dhsl_dist.scoring.fold_in import fit_fold_in, profiles
+from dhsl_dist.scoring.fold_in import fit_fold_in
 from dhsl_dist.scoring.head import Head
+from dhsl_dist.scoring.profiles import profiles
 from dhsl_dist.serving.stored import write_description, write_items, write_users
 from dhsl_dist.training.together import writing_together
 
@@ -30,9 +30,8 @@ def _fit_fold_in(snapshot: Snapshot) -> Tensor:
     shard = snapshot.known.share.shards.users
     stride = -(-shard.total // FOLD_IN_USERS)  # ids are in hash order, so this is a fair sample
     users = (shard.ids() % stride == 0).nonzero()[:, 0]
-    history = snapshot.known.pairs.of_users(users)
-    items, fetched = snapshot.fetch(users[history.user].int(), history.item)
-    profile = profiles(Pairs(history.user, fetched.item, history.behaviors), len(users), items)
+    items, history = snapshot.fetch_items(snapshot.known.pairs.of_users(users))
+    profile = profiles(history, len(users), items)
     return fit_fold_in(shard.world, profile, snapshot.embeddings.users[users])
 
 
