@@ -1,7 +1,11 @@
 """The sharded convolution and encoder against dense formulas in float64, and against PyG."""
 
+from unittest.mock import patch
+
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 from support import local_pairs, local_rows, normal, on_ranks, random_behaviors
 from torch.testing import assert_close
 
@@ -20,6 +24,7 @@ from dhsl_dist.parallel.world import World
 USERS, ITEMS, WIDTH = 23, 17, 6
 BITS = random_behaviors(USERS, ITEMS, behaviors=2, seed=1)
 INCIDENCES = [(BITS & bits != 0).double() for bits in relations_of(2)]
+PUBLISHED = Sides([0, 1], [0, 1])
 EXACT = {"rtol": 1e-9, "atol": 1e-10}
 
 
@@ -51,7 +56,7 @@ def check_convolution(world, normalization):
     sum((y * probe).sum() for y, probe in zip(expected, probes, strict=True)).backward()
 
     mine = own(shards, x)
-    found = convolution(mine.map(lambda x: x[None]), [0, 1], normalization)
+    found = convolution(mine.map(lambda x: x[None]), PUBLISHED, normalization)
     found = found.map(lambda y: y.transpose(0, 1))
     sum(shards.map(lambda s, y, probe: (y * local_rows(s, probe)).sum(), found, probes)).backward()
     for shard, y, reference, part, whole in zip(shards, found, expected, mine, x, strict=True):
@@ -72,7 +77,7 @@ def test_convolution_and_gradients_equal_pyg():
     shards, pairs = local_pairs(World(), BITS)
     (convolution,) = Hypergraphs(shards, pairs, 2, WIDTH, Key(0)).view(real_edges, torch.float64)
     layer, x = HypergraphConv(WIDTH, WIDTH, bias=False).double(), whole_features()
-    found = convolution(x.map(lambda x: x[None]), [0, 1], Normalization.mean)
+    found = convolution(x.map(lambda x: x[None]), PUBLISHED, Normalization.mean)
     for relation, incidence in enumerate(INCIDENCES):
         for y, features, h in zip(found, x, (incidence, incidence.T), strict=True):
             ours, theirs = layer.lin(y[relation]), layer(features, h.nonzero().T)
@@ -85,6 +90,35 @@ def test_convolution_and_gradients_equal_pyg():
             assert_close(*gradients, **EXACT)
 
 
+def hop_sum(a, hops):
+    return sum(weight * a.matrix_power(k) for k, weight in enumerate(hops, 1))
+
+
+def both_ways(h, power):
+    a = torch.block_diag(h, h.T).roll(USERS, 1)
+    return inverse(a.sum(1), power) @ a @ inverse(a.sum(1), 1 - power)
+
+
+HOPS = st.lists(st.sampled_from([0, 1, 2]), min_size=1, max_size=5).map(lambda hops: [*hops, 2])
+
+
+@given(HOPS, HOPS, st.sampled_from(Normalization), st.integers(1, 80))
+def test_any_hops_and_their_gradients_equal_the_dense_sum(users, items, normalization, piece):
+    (convolution,) = Hypergraphs(*local_pairs(World(), BITS), 2, WIDTH, Key(0)).view(
+        real_edges, torch.float64
+    )
+    x, steps = whole_features(), [both_ways(h, normalization.value) for h in INCIDENCES]
+    expected = Sides(
+        torch.stack([hop_sum(a, users)[:USERS] @ torch.cat(x) for a in steps]),
+        torch.stack([hop_sum(a, items)[USERS:] @ torch.cat(x) for a in steps]),
+    )
+    with patch("dhsl_dist.model.incidence.chunk_rows", return_value=piece):
+        found = convolution(x.map(lambda x: x[None]), Sides(users, items), normalization)
+        gradients = [torch.autograd.grad(torch.cat(y, 1).sin().sum(), x) for y in (found, expected)]
+    assert_close(found, expected, **EXACT)
+    assert_close(*gradients, **EXACT)
+
+
 def dense_encoder(encoder, tables, attributes, columns):
     config, sides = encoder.config, (encoder.users, encoder.items)
     activate = torch.tanh if config.activation is Activation.tanh else lambda x: x
@@ -93,12 +127,10 @@ def dense_encoder(encoder, tables, attributes, columns):
     )
     x, outputs = x * columns, []
     for r, h in enumerate(INCIDENCES):
-        a = torch.block_diag(h, h.T).roll(USERS, 1)
-        power = config.normalization.value
-        a, state = inverse(a.sum(1), power) @ a @ inverse(a.sum(1), 1 - power), x
+        a, state = both_ways(h, config.normalization.value), x
         for layer in range(config.layers):
-            state = sum(w * a.matrix_power(k) @ state for k, w in enumerate(config.hops, 1))
-            halves = zip(state.split([USERS, ITEMS]), sides, strict=True)
+            users, items = (hop_sum(a, hops) @ state for hops in config.hops)
+            halves = zip((users[:USERS], items[USERS:]), sides, strict=True)
             state = torch.cat([activate(part @ side.projection[layer, r]) for part, side in halves])
         outputs.append(state.split([USERS, ITEMS]))
     z = []
@@ -157,7 +189,7 @@ def view_incidences(view, users, items):
     """[relations, users, items], read back through each of the two products."""
     (convolution,) = view.convolutions
     x = Sides(torch.eye(users, max(users, items)), torch.eye(items, max(users, items)))
-    y = convolution(x.map(lambda x: x[None]), [1], Normalization.mean)
+    y = convolution(x.map(lambda x: x[None]), Sides([1], [1]), Normalization.mean)
     assert torch.equal(y.users[:, :, :items] > 0, y.items[:, :, :users].mT > 0)
     return y.users[:, :, :items] > 0
 

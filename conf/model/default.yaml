@@ -5,7 +5,8 @@ defaults:
 encoder:
   width: 128
   layers: 1
-  hops: [1, 2, 2, 2]
+  user_hops: [1, 2, 2, 2]
+  item_hops: [1, 2, 2]
   normalization: symmetric
   activation: none
   residual: 0.25

@@ -6,7 +6,8 @@ defaults:
 encoder:
   width: 64
   layers: 1
-  hops: [0, 1]
+  user_hops: [0, 1]
+  item_hops: [0, 1]
   normalization: mean
   activation: tanh
   residual: 0

@@ -62,8 +62,13 @@ class Pairs:
         """The pairs of the listed users, who are renumbered by their place in the list."""
         users = users.int()
         first = torch.searchsorted(self.user, users)
-        lengths = torch.searchsorted(self.user, users, right=True) - first
-        place = torch.repeat_interleave(lengths)
-        rows = torch.arange(len(place), device=users.device)
-        rows += (first - lengths.cumsum(0) + lengths)[place]
+        place, rows = joined_ranges(first, torch.searchsorted(self.user, users, right=True))
         return Pairs(place.int(), self.item[rows], self.behaviors[rows])
+
+
+def joined_ranges(first: Tensor, stop: Tensor) -> tuple[Tensor, Tensor]:
+    """All numbers from each `first` to before its `stop`: the range of each, and the numbers."""
+    lengths = stop - first
+    place = torch.repeat_interleave(lengths)
+    numbers = torch.arange(len(place), device=first.device)
+    return place, numbers.add_((stop - lengths.cumsum(0))[place])

@@ -1,10 +1,12 @@
 """The `model.*` settings. conf/model/ holds the values of each preset."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum
 
 from omegaconf import MISSING
 
+from dhsl_dist.data.sides import Sides
 from dhsl_dist.errors import require, require_range
 
 
@@ -44,7 +46,10 @@ class Loss(Enum):
 class EncoderConfig:
     width: int = MISSING
     layers: int = MISSING  # 0 leaves out the convolution, and keeps its P, gate and fusion
-    hops: list[float] = MISSING  # a layer's weight on 1, 2, ... hops; [0, 1] is the published one
+    # A layer's weights on 1, 2, ... hops; [0, 1] is the published one. The sides share their work
+    # as far as their weights from the far end agree, with one hop more or fewer.
+    user_hops: list[float] = MISSING
+    item_hops: list[float] = MISSING
     normalization: Normalization = MISSING
     activation: Activation = MISSING
     residual: float = MISSING  # weight of the initial features in the output
@@ -54,12 +59,18 @@ class EncoderConfig:
     def __post_init__(self) -> None:
         require_range("model.encoder.width", self.width, 1, 4096)
         require_range("model.encoder.layers", self.layers, 0, 16)
-        require_range("the length of model.encoder.hops", len(self.hops), 1, 32)
-        for weight in self.hops:
-            require_range("each of model.encoder.hops", weight, 0)
-        require_range("the last of model.encoder.hops", self.hops[-1], above=0)
+        for side, hops in zip(("user", "item"), self.hops, strict=True):
+            key = f"model.encoder.{side}_hops"
+            require_range(f"the length of {key}", len(hops), 2, 32)
+            for weight in hops:
+                require_range(f"each of {key}", weight, 0)
+            require_range(f"the last of {key}", hops[-1], above=0)
         require_range("model.encoder.residual", self.residual, 0)
         require_range("model.encoder.behavior_weight", self.behavior_weight, 0)
+
+    @property
+    def hops(self) -> Sides[Sequence[float]]:
+        return Sides(self.user_hops, self.item_hops)
 
 
 @dataclass

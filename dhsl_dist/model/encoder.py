@@ -53,7 +53,10 @@ class Encoder(nn.Module):
         attributes: Sides[Tensor],
         rows: Sides[Tensor] | None = None,
     ) -> tuple[Sides[Tensor], Sides[Tensor]]:
-        """Embeddings [nodes, d] of the local nodes, or of `rows`; and summed gates [relations]."""
+        """Embeddings [nodes, d] of the local nodes, and summed gates [relations].
+
+        With `rows` they are those nodes' alone, and no gradient may be taken.
+        """
         sides = Sides(self.users, self.items)
         x = sides.map(SideWeights.features, tables, attributes)
         residual = self.config.residual * view.columns
@@ -107,6 +110,9 @@ class Encoder(nn.Module):
         for layer in range(config.layers):
             if layer:
                 states = sides.map(partial(transform, layer=layer - 1), states)
+            if rows and layer == config.layers - 1:
+                power = config.normalization.value
+                return sides.map(fuse, convolution.polynomial(states, config.hops, power, rows))
             states = convolution(states, config.hops, config.normalization)
         return sides.map(fuse, states.map(_select, rows) if rows else states)
 

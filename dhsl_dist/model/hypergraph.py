@@ -1,6 +1,7 @@
 """The dual hypergraphs of base and each behaviour, and the normalised convolution over them."""
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -10,6 +11,7 @@ from dhsl_dist.data.pairs import ANY_BEHAVIOR, Pairs
 from dhsl_dist.data.sides import Sides
 from dhsl_dist.model.config import Normalization
 from dhsl_dist.model.incidence import Entries, Incidence
+from dhsl_dist.model.walk import Hops, Scales, Walk, transposed
 from dhsl_dist.parallel.keyed import Key, threshold
 from dhsl_dist.parallel.shard import Shard
 
@@ -80,7 +82,7 @@ class Convolution:
         self.degrees = incidence.degrees(self._patterns)
 
     def __call__(
-        self, features: Sides[Tensor], hops: Sequence[float], normalization: Normalization
+        self, features: Sides[Tensor], hops: Hops, normalization: Normalization
     ) -> Sides[Tensor]:
         """[relations or 1, nodes, d] to [relations, nodes, d]: the sum of hops[k-1] * A^k x.
 
@@ -89,46 +91,51 @@ class Convolution:
         """
         return Sides(*_Convolve.apply(self, hops, normalization.value, *features))
 
-    def polynomial(self, x: Sides[Tensor], hops: Sequence[float], power: float) -> Sides[Tensor]:
-        """Horner's rule. With A = D^-p H D^(p-1), every scaling between two hops is D^-1."""
+    @torch.no_grad()
+    def polynomial(
+        self, x: Sides[Tensor], hops: Hops, power: float, rows: Sides[Tensor] | None = None
+    ) -> Sides[Tensor]:
+        """The same without gradients, and for `rows` alone if they are given."""
         precision = torch.promote_types(self.dtype, torch.float32)
         degrees = self.degrees.map(lambda degree: degree.clamp(min=1).to(precision))
+        last_hop, receivers = self._patterns.users, degrees.users
+        if rows:
+            firsts = torch.arange(self.relations, device=rows.users.device) * receivers.shape[1]
+            last_hop = last_hop.of_rows((firsts[:, None] + rows.users).flatten())
+            receivers = receivers.index_select(1, rows.users)
+        scales = Scales(
+            entering=degrees.map(lambda degree: degree.pow(power - 1)),
+            between=degrees.map(torch.reciprocal),
+            leaving=Sides(receivers.pow(-power), degrees.items.pow(1 - power)),
+        )
+        scales = Scales(*(both.map(lambda scale: scale.to(self.dtype)) for both in scales))
 
-        def scale(exponent: float, factor: float = 1.0) -> Sides[Tensor]:
-            return degrees.map(lambda degree: degree.pow(exponent).mul_(factor).to(self.dtype))
+        x, width = x.map(lambda rows: rows.to(self.dtype)), x.users.shape[-1]
+        result = scales.leaving.map(lambda scale: scale.new_empty(*scale.shape[:2], width))
+        step = self._strip_width(x.users)
+        scratch = x.users.new_empty(degrees.users.numel() * step)
+        for first in range(0, width, step):
+            strip, out = (Sides(*(t[..., first : first + step] for t in ts)) for ts in (x, result))
+            shape = self.relations, *strip.users.shape[1:]
+            states = scratch[: math.prod(shape)].view(shape)
+            Walk(self.incidence, self._patterns, scales, strip, states).run(hops, last_hop, out)
+        return result._replace(items=result.items.index_select(1, rows.items)) if rows else result
 
-        x = x.map(lambda rows: rows.to(self.dtype))
-        between, last = scale(-1), scale(-power)
-        first = scale(power - 1, hops[-1])
-        entering = [scale(power - 1, weight) if weight else None for weight in reversed(hops[:-1])]
-        result = x.map(lambda rows: rows.new_empty(self.relations, *rows.shape[1:]))
-        for columns in self._column_strips(x.users):
-            strip, out = (Sides(*(rows[..., columns] for rows in both)) for both in (x, result))
-            state = strip.map(torch.mul, first)
-            for scales in entering:
-                state = self.incidence.hop(state, self._patterns).map(Tensor.mul_, between)
-                if scales:
-                    state.map(Tensor.addcmul_, strip, scales)
-            state = self.incidence.hop(state, self._patterns)
-            state.map(lambda rows, scales, out: torch.mul(rows, scales, out=out), last, out)
-        return result
-
-    def _column_strips(self, x: Tensor) -> list[slice]:
+    def _strip_width(self, x: Tensor) -> int:
         """On a CPU, narrow states stay in the cache from hop to hop, which halves a product."""
         width = x.shape[-1]
         narrow = x.is_cpu and self.incidence.most_rows * width * x.itemsize > CACHE_BYTES
-        step = STRIP_BYTES // x.itemsize if narrow else width
-        return [slice(first, first + step) for first in range(0, width, step)]
+        return min(width, STRIP_BYTES // x.itemsize) if narrow else width
 
 
 class _Convolve(torch.autograd.Function):
-    """The operator is linear and its transpose is the same with 1 - p, so no state is saved."""
+    """The operator is linear and its transpose is another of its kind, so no state is saved."""
 
     @staticmethod
     def forward(
-        ctx: Any, convolution: Convolution, hops: Sequence[float], power: float, *features: Tensor
+        ctx: Any, convolution: Convolution, hops: Hops, power: float, *features: Tensor
     ) -> tuple[Tensor, ...]:
-        ctx.operator = convolution, hops, 1 - power
+        ctx.operator = convolution, transposed(hops), 1 - power
         ctx.shapes = [x.shape for x in features]
         return tuple(convolution.polynomial(Sides(*features), hops, power))
 

@@ -4,18 +4,19 @@ Edges live with their user. Items to users fetches the item rows that this rank'
 multiplies locally; users to items multiplies locally and sends partial sums to the items' owners.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from dhsl_dist.data.pairs import Pairs
+from dhsl_dist.data.pairs import Pairs, joined_ranges
 from dhsl_dist.data.sides import Sides
 from dhsl_dist.errors import require
-from dhsl_dist.model.kernels import group_by, sparse_product, true_places
+from dhsl_dist.model.kernels import chunk_rows, group_by, sparse_product, true_places
 from dhsl_dist.parallel.shard import Route, Shard
 
 
@@ -27,6 +28,22 @@ class Pattern(NamedTuple):
 
     def times(self, x: Tensor) -> Tensor:
         return sparse_product(self.offsets, self.columns, None, x)
+
+    def pieces(self, rows: int) -> Iterator[tuple[slice, "Pattern"]]:
+        """Up to this many rows at a time."""
+        total = len(self.offsets) - 1
+        if total <= rows:
+            yield slice(None), self
+            return
+        cuts = [*self.offsets[:total:rows].tolist(), len(self.columns)]
+        for first, (start, stop) in zip(range(0, total, rows), pairwise(cuts), strict=True):
+            offsets = self.offsets[first : first + rows + 1] - start
+            yield slice(first, first + rows), Pattern(offsets, self.columns[start:stop])
+
+    def of_rows(self, rows: Tensor) -> "Pattern":
+        first, stop = self.offsets[rows], self.offsets[rows + 1]
+        offsets = F.pad((stop - first).cumsum(0, dtype=torch.int32), (1, 0))
+        return Pattern(offsets, self.columns[joined_ranges(first, stop)[1]])
 
 
 @dataclass(frozen=True)
@@ -98,26 +115,27 @@ class Incidence:
     def degrees(self, patterns: Sides[Pattern]) -> Sides[Tensor]:
         """[relations, local nodes, 1]"""
         users, items = patterns.map(lambda pattern: pattern.offsets.diff().float()[:, None])
+        return Sides(users.view(self.relations, self.sizes.users, 1), self._at_owners(items))
+
+    def to_users(self, pattern: Pattern, items: Tensor, scales: Tensor, out: Tensor) -> None:
+        """out = scales * H items. In pieces, since fresh memory is slower than the product."""
+        items, scales, out = (x.flatten(0, 1) for x in (items, scales, out))
         if route := self._route:
-            items = self._partial_sums.times(self.world.exchange(items, route.wanted, route.served))
-        return self._by_relation(Sides(users, items))
-
-    def _by_relation(self, rows: Sides[Tensor]) -> Sides[Tensor]:
-        return rows.map(lambda x, size: x.view(self.relations, size, x.shape[1]), self.sizes)
-
-    def hop(self, states: Sides[Tensor], patterns: Sides[Pattern]) -> Sides[Tensor]:
-        """(H items, H^T users), where H has the patterns' entries. Messages overlap products."""
-        width = states.users.shape[-1]
-        users, items = states.map(lambda state: state.reshape(-1, width))
-        if (route := self._route) is None:
-            sums = patterns.map(Pattern.times, Sides(items, users))
-        else:
             served = items.index_select(0, self._served)
-            fetched = self.world.start_exchange(served, route.served, route.wanted)
-            partial = patterns.items.times(users)
-            collected = self.world.start_exchange(partial, route.wanted, route.served)
-            sums = Sides(patterns.users.times(fetched()), self._partial_sums.times(collected()))
-        return self._by_relation(sums)
+            items = self.world.exchange(served, route.served, route.wanted)
+        for rows, piece in pattern.pieces(chunk_rows(out, out.shape[1])):
+            torch.mul(piece.times(items), scales[rows], out=out[rows])
+
+    def to_items(self, pattern: Pattern, users: Tensor) -> Tensor:
+        """H^T users, where `pattern` is H^T."""
+        return self._at_owners(pattern.times(users.flatten(0, 1)))
+
+    def _at_owners(self, partial: Tensor) -> Tensor:
+        if route := self._route:
+            partial = self._partial_sums.times(
+                self.world.exchange(partial, route.wanted, route.served)
+            )
+        return partial.view(self.relations, self.sizes.items, partial.shape[1])
 
 
 def distinct(ids: Tensor, total: int) -> tuple[Tensor, Tensor]:

@@ -7,6 +7,7 @@ from dhsl_dist.data.sides import Sides
 from dhsl_dist.model.config import ModelConfig, Normalization
 from dhsl_dist.model.hypergraph import Convolution
 from dhsl_dist.model.kernels import cross, dots
+from dhsl_dist.model.walk import Hops
 from dhsl_dist.parallel.keyed import Key
 from dhsl_dist.parallel.shard import Shard
 from dhsl_dist.parallel.world import World
@@ -19,21 +20,21 @@ def spectral_start(
     """[local nodes, width] for each side. The items' rows have a mean square length of 1."""
     world, encoder = shards.items.world, config.encoder
 
-    def spread(items: Tensor, hops: list[float]) -> Sides[Tensor]:
+    def spread(items: Tensor, hops: Hops) -> Sides[Tensor]:
         no_users = items.new_zeros(()).expand(len(shards.users), encoder.width)
         return convolve(Sides(no_users, items), hops, Normalization.symmetric)
 
-    def convolve(x: Sides[Tensor], hops: list[float], kind: Normalization) -> Sides[Tensor]:
+    def convolve(x: Sides[Tensor], hops: Hops, kind: Normalization) -> Sides[Tensor]:
         return graph(x.map(lambda rows: rows[None]), hops, kind).map(lambda states: states[0])
 
     items = key.rows(shards.items.ids(), encoder.width)
     for _ in range(config.spectral.rounds):
-        items = spread(items, [0, 1]).items
+        items = spread(items, Sides([], [0, 1])).items
         items = dots(items, _whitening(world, items))
     scales = graph.degrees.items[0].clamp(min=1) ** config.spectral.degree_power
-    tables = Sides(spread(items.mul_(scales), [1]).users.clone(), items)
+    tables = Sides(spread(items.mul_(scales), Sides([1], [])).users.clone(), items)
     if config.spectral.whiten:
-        output = convolve(tables, encoder.hops, encoder.normalization).items
+        output = convolve(tables, Sides([], encoder.item_hops), encoder.normalization).items
         whitening = _whitening(world, output.add_(items, alpha=encoder.residual).div_(scales))
         tables = tables.map(lambda table: dots(table, whitening))
     square = world.sum(tables.items.square().sum(dtype=torch.float64)) / shards.items.total

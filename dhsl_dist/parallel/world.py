@@ -102,28 +102,15 @@ class World:
             self._store.set("failure/reported", "")
         self._store.wait(["failure/reported"], timedelta(seconds=10))
 
-    def start_exchange(
-        self, rows: Tensor, sent: Sequence[int], received: Sequence[int]
-    ) -> Callable[[], Tensor]:
-        """Send `sent[r]` of the rows to rank r. Call the result to get the rows that arrive."""
-        if self.size == 1:
-            return lambda: rows
+    def exchange(self, rows: Tensor, sent: Sequence[int], received: Sequence[int]) -> Tensor:
+        """Send `sent[r]` of the rows to rank r, and give those that arrive. Gradients go back."""
+        return rows if self.size == 1 else _Exchange.apply(rows, self, sent, received)
+
+    def _all_to_all(self, rows: Tensor, sent: Sequence[int], received: Sequence[int]) -> Tensor:
         arrived = rows.new_empty((sum(received), *rows.shape[1:]))
         with self._collective():
-            transfer = dist.all_to_all_single(
-                arrived, rows.contiguous(), list(received), list(sent), async_op=True
-            )
-
-        def finish() -> Tensor:
-            with self._collective():
-                transfer.wait()
-            return arrived
-
-        return finish
-
-    def exchange(self, rows: Tensor, sent: Sequence[int], received: Sequence[int]) -> Tensor:
-        """`start_exchange` at once, with gradients that travel back the same way."""
-        return rows if self.size == 1 else _Exchange.apply(rows, self, sent, received)
+            dist.all_to_all_single(arrived, rows.contiguous(), list(received), list(sent))
+        return arrived
 
     def gather(self, rows: Tensor, counts: Sequence[int] | None = None) -> Tensor:
         """Every rank's rows, in rank order. gloo's all-gather is slower and needs equal counts."""
@@ -187,9 +174,9 @@ class _Exchange(torch.autograd.Function):
         ctx: Any, rows: Tensor, world: World, sent: Sequence[int], received: Sequence[int]
     ) -> Tensor:
         ctx.way_back = world, received, sent
-        return world.start_exchange(rows, sent, received)()
+        return world._all_to_all(rows, sent, received)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         world, sent, received = ctx.way_back
-        return world.start_exchange(gradient, sent, received)(), None, None, None
+        return world._all_to_all(gradient, sent, received), None, None, None

@@ -10,6 +10,7 @@ import torch
 from dhsl_dist.data.manifest import Manifest
 from dhsl_dist.errors import UserError
 from dhsl_dist.model.hypergraph import fused_relations, relations_of
+from dhsl_dist.model.walk import products
 from dhsl_dist.parallel.world import World
 from dhsl_dist.training.config import JobConfig
 
@@ -44,7 +45,7 @@ def estimate(config: JobConfig, manifest: Manifest, ranks: int) -> Estimate:
     graph = PAIR_BYTES * pairs + ENTRY_BYTES * sum(edges) / ranks + 4 * attributes / ranks
 
     passes = 2 + bool(model.contrast.beta) + (fused < relations)
-    rows = 2 * (passes * encoder.layers * len(encoder.hops) * sum(touched) + touched[0])
+    rows = passes * encoder.layers * products(encoder.hops) * sum(touched) + 2 * touched[0]
     return Estimate(tables + states + messages + graph, rows * row * (1 - 1 / ranks))
 
 

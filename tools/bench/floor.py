@@ -7,6 +7,7 @@ import torch
 
 from dhsl_dist.model.config import Loss
 from dhsl_dist.model.kernels import dots
+from dhsl_dist.model.walk import products
 from tools.bench.contestant import Ours, ranking_dataset
 from tools.bench.timing import seconds
 
@@ -27,21 +28,21 @@ def rates() -> tuple[float, float, float]:
 def work(ours: Ours) -> tuple[float, float, float]:
     """A step's flops in dense products, bytes of node states, and bytes gathered along edges."""
     model, network = ours.config.model, ours.learner.network
-    width, hops, loss = model.encoder.width, len(model.encoder.hops), model.recommendation
+    width, hops, loss = model.encoder.width, products(model.encoder.hops), model.recommendation
     nodes = sum(map(len, network.tables))
     relations = sum(block.relations for block in network.graphs.blocks)
     edges = sum(int((~block.entries.users.decoy).sum()) for block in network.graphs.blocks)
-    # The online pass forward and back, and the target's forward; each hop goes both ways.
+    # The online pass forward and back, and the target's forward.
     passes = 2 * (1 - loss.batch_share * model.views.hide_batch) + 1
-    gathered = (2 * hops * passes * edges + 4 * loss.batch_share * len(ours.share.train)) * width
-    # Each hop reads and writes each state. Adam moves 7 tables, and the EMA 3.
-    streamed = (3 * 2 * hops * relations + 10) * nodes * width
+    gathered = (hops * passes * edges + 4 * loss.batch_share * len(ours.share.train)) * width
+    # A hop reads one side's states and writes the other's. Adam moves 7 tables, and the EMA 3.
+    streamed = (3 * hops * relations + 10) * nodes * width
     maps = 1 if loss.loss is Loss.softmax else 2  # without an activation, P folds into the fusion
-    products = maps * relations * nodes * width + 2 * model.contrast.anchors * model.contrast.bank
+    dense = maps * relations * nodes * width + 2 * model.contrast.anchors * model.contrast.bank
     if loss.loss is Loss.softmax:
         degrees = torch.bincount(ours.share.train.user)
-        products += float((1 - (1 - loss.batch_share) ** degrees).sum()) * loss.negatives
-    return 3 * 2 * products * width, FLOAT * streamed, FLOAT * gathered
+        dense += float((1 - (1 - loss.batch_share) ** degrees).sum()) * loss.negatives
+    return 3 * 2 * dense * width, FLOAT * streamed, FLOAT * gathered
 
 
 def floor(data: Path, scratch: Path, turns: int) -> None:
