@@ -23,5 +23,5 @@ def limit_fragmentation(job_bytes: float) -> None:
     """
     if job_bytes > LARGE_JOB_BYTES and platform.libc_ver()[0] == "glibc":
         mallopt = ctypes.CDLL(None).mallopt
-        mallopt(M_MMAP_THRESHOLD, 2**22)
+        mallopt(M_MMAP_THRESHOLD, 2**23)
         mallopt(M_TRIM_THRESHOLD, 2**26)

@@ -12,7 +12,7 @@ from torch.testing import assert_close
 from dhsl_dist.command import job_settings
 from dhsl_dist.data.sides import Sides
 from dhsl_dist.model import hypergraph
-from dhsl_dist.model.config import Activation, Normalization, ViewsConfig
+from dhsl_dist.model.config import Normalization, ViewsConfig
 from dhsl_dist.model.encoder import Encoder
 from dhsl_dist.model.fusion import LENGTH_FLOOR
 from dhsl_dist.model.hypergraph import Hypergraphs, real_edges, relations_of
@@ -56,7 +56,7 @@ def check_convolution(world, normalization):
     sum((y * probe).sum() for y, probe in zip(expected, probes, strict=True)).backward()
 
     mine = own(shards, x)
-    found = convolution(mine.map(lambda x: x[None]), PUBLISHED, normalization)
+    found = convolution(mine, PUBLISHED, normalization)
     found = found.map(lambda y: y.transpose(0, 1))
     sum(shards.map(lambda s, y, probe: (y * local_rows(s, probe)).sum(), found, probes)).backward()
     for shard, y, reference, part, whole in zip(shards, found, expected, mine, x, strict=True):
@@ -77,7 +77,7 @@ def test_convolution_and_gradients_equal_pyg():
     shards, pairs = local_pairs(World(), BITS)
     (convolution,) = Hypergraphs(shards, pairs, 2, WIDTH, Key(0)).view(real_edges, torch.float64)
     layer, x = HypergraphConv(WIDTH, WIDTH, bias=False).double(), whole_features()
-    found = convolution(x.map(lambda x: x[None]), PUBLISHED, Normalization.mean)
+    found = convolution(x, PUBLISHED, Normalization.mean)
     for relation, incidence in enumerate(INCIDENCES):
         for y, features, h in zip(found, x, (incidence, incidence.T), strict=True):
             ours, theirs = layer.lin(y[relation]), layer(features, h.nonzero().T)
@@ -112,8 +112,8 @@ def test_any_hops_and_their_gradients_equal_the_dense_sum(users, items, normaliz
         torch.stack([hop_sum(a, users)[:USERS] @ torch.cat(x) for a in steps]),
         torch.stack([hop_sum(a, items)[USERS:] @ torch.cat(x) for a in steps]),
     )
-    with patch("dhsl_dist.model.incidence.chunk_rows", return_value=piece):
-        found = convolution(x.map(lambda x: x[None]), Sides(users, items), normalization)
+    with patch("dhsl_dist.model.kernels.chunk_rows", return_value=piece):
+        found = convolution(x, Sides(users, items), normalization)
         gradients = [torch.autograd.grad(torch.cat(y, 1).sin().sum(), x) for y in (found, expected)]
     assert_close(found, expected, **EXACT)
     assert_close(*gradients, **EXACT)
@@ -121,7 +121,7 @@ def test_any_hops_and_their_gradients_equal_the_dense_sum(users, items, normaliz
 
 def dense_encoder(encoder, tables, attributes, columns):
     config, sides = encoder.config, (encoder.users, encoder.items)
-    activate = torch.tanh if config.activation is Activation.tanh else lambda x: x
+    activate = getattr(torch, config.activation.value, lambda x: x)
     x = torch.cat(
         [t + a @ s.attribute_map for t, a, s in zip(tables, attributes, sides, strict=True)]
     )
@@ -189,7 +189,7 @@ def view_incidences(view, users, items):
     """[relations, users, items], read back through each of the two products."""
     (convolution,) = view.convolutions
     x = Sides(torch.eye(users, max(users, items)), torch.eye(items, max(users, items)))
-    y = convolution(x.map(lambda x: x[None]), Sides([1], [1]), Normalization.mean)
+    y = convolution(x, Sides([1], [1]), Normalization.mean)
     assert torch.equal(y.users[:, :, :items] > 0, y.items[:, :, :users].mT > 0)
     return y.users[:, :, :items] > 0
 
@@ -221,7 +221,7 @@ def test_the_spectral_start_spans_the_leading_singular_vectors():
     (graph,) = Hypergraphs(shards, pairs, 2, 3, Key(0)).view(real_edges, torch.float32)
     tables = spectral_start(graph, shards, config, Key(0))
     items, encoder = tables.items, config.encoder
-    output = graph(tables.map(lambda table: table[None]), encoder.hops, encoder.normalization)
+    output = graph(tables, encoder.hops, encoder.normalization)
     singular = torch.linalg.svdvals(output.items[0] + encoder.residual * items).tolist()
     assert singular[0] == pytest.approx(singular[-1], rel=1e-2)  # whitened
     h = INCIDENCES[0]

@@ -13,6 +13,7 @@ from dhsl_dist.evaluation.metrics import link_metrics, ranking_metrics
 from dhsl_dist.parallel.keyed import Key
 from dhsl_dist.parallel.world import World
 from dhsl_dist.scoring.head import Head, Nodes
+from dhsl_dist.scoring.one_user import OneUserRanker
 from dhsl_dist.scoring.top_k import NO_ITEM, ItemBlock, top_k
 
 
@@ -65,6 +66,32 @@ def test_top_k_is_a_stable_sort_of_all_scores(seed, items, k, block, exclude):
         listed = found.items[user] != NO_ITEM
         assert found.items[user, listed].tolist() == expected
         assert found.scores[user, listed].tolist() == [scores[item] for item in expected]
+
+
+@given(
+    st.integers(0, 99),
+    st.integers(2, 3000),
+    st.integers(1, 40),
+    st.sampled_from([0, 1e-4, 1e-2, 1]),
+    st.sampled_from([0, 2, 3]),
+)
+def test_one_users_list_is_their_list_in_a_batch(seed, items, k, spread, exclude):
+    width, k = 2 + seed % 30, min(k, items)
+    users = Nodes(normal(seed, 3, width).float(), torch.ones(3, 3))
+    alike = (normal(1, 1, width) + spread * normal(2, items, width)).float()
+    degrees = (1 + spread * normal(3, items, 3).abs().float()) * (normal(4, items, 1) > -1)
+    catalogue, head = Nodes(alike, degrees), Head([0], 1, normal(seed, 4, 10).abs().float())
+    own = local_pairs(World(), random_behaviors(3, items, 2, seed))[1]
+    batch = top_k(
+        head, users, own, [ItemBlock.of(torch.arange(items), catalogue, head)], k, exclude
+    )
+    for user, (scores, listed) in enumerate(zip(*batch, strict=True)):
+        known, filled = own[own.user == user], listed != NO_ITEM
+        alone = OneUserRanker(head, catalogue).rank(
+            users[user : user + 1], known.item.numpy(), known.behaviors.numpy(), k, exclude
+        )
+        assert alone[0].tolist() == scores[filled].tolist()
+        assert alone[1].tolist() == listed[filled].tolist()
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])

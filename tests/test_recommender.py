@@ -57,6 +57,13 @@ def test_lists_are_the_best_scores_without_anything_bought(model, log):
             assert found["rank"].to_pylist() == list(range(1, 8))
 
 
+@pytest.mark.parametrize("options", [{}, {"keep_seen": True}, {"only_new": True}])
+def test_a_user_alone_gets_the_same_rows_as_in_a_batch(model, options):
+    users = model.users[:50].to_pylist()
+    alone = pa.concat_tables(model.recommend(user, **options) for user in users)
+    assert alone == model.recommend(users, **options)
+
+
 def test_only_new_lists_what_a_user_never_touched(model, log):
     user = log.user.mode()[0]
     found = items_of(model.recommend(user, k=1000, only_new=True))

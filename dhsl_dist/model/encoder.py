@@ -7,17 +7,11 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from dhsl_dist.data.sides import Sides
-from dhsl_dist.model.config import Activation, EncoderConfig
-from dhsl_dist.model.fusion import gated_fusion, unit_length
+from dhsl_dist.model.activation import ACTIVATIONS
+from dhsl_dist.model.config import EncoderConfig
+from dhsl_dist.model.fusion import FusionWeights, gated_fusion, residual_start, unit_length
 from dhsl_dist.model.hypergraph import Convolution
-from dhsl_dist.model.kernels import product, tanh
 from dhsl_dist.model.views import View
-
-ACTIVATIONS = {
-    Activation.none: lambda x: x,
-    Activation.relu: torch.relu,
-    Activation.tanh: tanh,
-}
 
 
 class SideWeights(nn.Module):
@@ -61,7 +55,7 @@ class Encoder(nn.Module):
         x = sides.map(SideWeights.features, tables, attributes)
         residual = self.config.residual * view.columns
         z = sides.map(
-            lambda side, own: torch.addcmul(side.fusion_bias, own, residual),
+            lambda side, own: residual_start(own, residual, side.fusion_bias),
             x.map(_select, rows) if rows else x,
         )
         gates, first = [], 0
@@ -86,27 +80,23 @@ class Encoder(nn.Module):
     ) -> Sides[tuple[Tensor, Tensor]]:
         """X' = act(convolution(X) P) for each layer, then the gated share of the fusion."""
         config, sides = self.config, Sides(self.users, self.items)
-        activate = ACTIVATIONS[config.activation]
+        activation = ACTIVATIONS.get(config.activation)
 
         def projection(side: SideWeights, layer: int) -> Tensor:
             # Masking X's columns is masking the first P's rows, which costs no pass over X.
             return side.projection[layer, relations] * (columns[:, None] if layer == 0 else 1)
 
         def transform(side: SideWeights, states: Tensor, layer: int) -> Tensor:
-            return activate(torch.stack(list(map(product, states, projection(side, layer)))))
+            projected = states @ projection(side, layer).to(states.dtype)
+            return activation.function(projected) if activation else projected
 
         def fuse(side: SideWeights, states: Tensor) -> tuple[Tensor, Tensor]:
-            last = max(0, config.layers - 1)
-            gate, fusion = side.gate[relations], side.fusion[relations]
+            own = (weights[relations] for weights in (side.gate, side.gate_bias, side.fusion))
+            weights = FusionWeights(projection(side, max(0, config.layers - 1)), *own)
             states = states.expand(convolution.relations, -1, -1)
-            if config.activation is Activation.none:  # then the last P folds into what follows
-                folded = projection(side, last)
-                gate, fusion = (folded @ gate[:, :, None])[:, :, 0], folded @ fusion
-            else:
-                states = transform(side, states, last)
-            return gated_fusion(states, gate, side.gate_bias[relations], fusion)
+            return gated_fusion(states, weights, config.activation)
 
-        states = Sides(*features).map(lambda x: x[None])
+        states = Sides(*features)
         for layer in range(config.layers):
             if layer:
                 states = sides.map(partial(transform, layer=layer - 1), states)

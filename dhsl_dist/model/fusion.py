@@ -1,24 +1,39 @@
-"""The gate, the fusion and the final scaling, worked in cache-sized chunks of nodes."""
+"""The last activation, the gate, the fusion and the final scaling, in cache-sized chunks."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
+from dhsl_dist.model.activation import ACTIVATIONS, Elementwise
+from dhsl_dist.model.config import Activation
 from dhsl_dist.model.kernels import chunk_rows, cross, dots
+from dhsl_dist.recycling import recycled
 
 # Added under the root, so that a node with no edges gives zeros and no huge gradient.
 LENGTH_FLOOR = 1e-4
 
 
+class FusionWeights(NamedTuple):
+    projection: Tensor  # [relations, d, d]
+    gate: Tensor  # [relations, d]
+    gate_bias: Tensor  # [relations]
+    fusion: Tensor  # [relations, d, d]
+
+
 def gated_fusion(
-    states: Tensor, gate: Tensor, gate_bias: Tensor, fusion: Tensor
+    states: Tensor, weights: FusionWeights, activation: Activation
 ) -> tuple[Tensor, Tensor]:
-    """The sum over r of sigmoid(states[r] @ gate[r] + gate_bias[r]) * states[r] @ fusion[r].
+    """The sum over r of sigmoid(y @ gate[r] + gate_bias[r]) * y @ fusion[r], where y is
+    activation(states[r] @ projection[r]).
 
     states [relations, nodes, d] give [nodes, d], and each relation's gate summed over the nodes.
     """
-    return _GatedFusion.apply(states, *(w.to(states.dtype) for w in (gate, gate_bias, fusion)))
+    projection, gate, gate_bias, fusion = weights
+    if activation is Activation.none:  # then P folds into what follows
+        gate, fusion = (projection @ gate[:, :, None])[:, :, 0], projection @ fusion
+    rounded = (w.to(states.dtype) for w in (projection, gate, gate_bias, fusion))
+    return _GatedFusion.apply(ACTIVATIONS.get(activation), states, *rounded)
 
 
 def _chunks(states: Tensor) -> list[tuple[int, slice]]:
@@ -30,34 +45,66 @@ def _chunks(states: Tensor) -> list[tuple[int, slice]]:
 class _GatedFusion(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: Any, states: Tensor, gate: Tensor, gate_bias: Tensor, fusion: Tensor
+        ctx: Any, activation: Elementwise | None, states: Tensor, *weights: Tensor
     ) -> tuple[Tensor, Tensor]:
-        fused, opened = states.new_zeros(states.shape[1:]), states.new_empty(states.shape[:2])
-        transposed = fusion.mT.contiguous()
+        projection, gate, gate_bias, fusion = weights
+        fused, opened = recycled(states[0]), states.new_empty(states.shape[:2])
+        outputs = recycled(states) if activation else states
+        projection_rows, fusion_rows = projection.mT.contiguous(), fusion.mT.contiguous()
         for r, rows in _chunks(states):
-            state = states[r, rows]
-            opened[r, rows] = torch.sigmoid(state @ gate[r] + gate_bias[r])
-            fused[rows].addcmul_(dots(state, transposed[r]), opened[r, rows, None])
-        ctx.save_for_backward(states, gate, fusion, opened)
+            y = outputs[r, rows]
+            if activation:
+                activation.apply(dots(states[r, rows], projection_rows[r]), y)
+            opening = torch.sigmoid(y @ gate[r] + gate_bias[r], out=opened[r, rows])[:, None]
+            if r:
+                fused[rows].addcmul_(dots(y, fusion_rows[r]), opening)
+            else:
+                torch.mul(dots(y, fusion_rows[r]), opening, out=fused[rows])
+        ctx.activation = activation
+        ctx.save_for_backward(states, outputs, opened, projection, gate, fusion)
         totals = opened.sum(1, dtype=torch.float32)
         ctx.mark_non_differentiable(totals)
         return fused, totals
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor, _: Tensor) -> tuple[Tensor, ...]:
-        states, gate, fusion, opened = ctx.saved_tensors
+    def backward(ctx: Any, gradient: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
+        states, outputs, opened, projection, gate, fusion = ctx.saved_tensors
         precision = torch.promote_types(states.dtype, torch.float32)
-        to_states, to_logits = states.new_empty(states.shape), torch.empty_like(opened)
-        to_gate, to_fusion = (torch.zeros_like(w, dtype=precision) for w in (gate, fusion))
+        to_states, to_logits = recycled(states), torch.empty_like(opened)
+        to_projection, to_gate, to_fusion = (
+            torch.zeros_like(w, dtype=precision) for w in (projection, gate, fusion)
+        )
         for r, rows in _chunks(states):
-            state, through = states[r, rows], gradient[rows] * opened[r, rows, None]
-            to_state = dots(through, fusion[r])
-            to_logit = torch.linalg.vecdot(to_state, state).mul_(1 - opened[r, rows])
-            torch.addcmul(to_state, to_logit[:, None], gate[r], out=to_states[r, rows])
-            to_fusion[r] += cross(state, through)
-            to_gate[r] += to_logit @ state
+            y, through = outputs[r, rows], gradient[rows] * opened[r, rows, None]
+            to_y = dots(through, fusion[r])
+            to_logit = torch.linalg.vecdot(to_y, y).mul_(1 - opened[r, rows])
+            if ctx.activation:
+                to_y = ctx.activation.backward(to_y.addcmul_(to_logit[:, None], gate[r]), y)
+                to_states[r, rows] = dots(to_y, projection[r])
+                to_projection[r] += cross(states[r, rows], to_y)
+            else:
+                torch.addcmul(to_y, to_logit[:, None], gate[r], out=to_states[r, rows])
+            to_fusion[r] += cross(y, through)
+            to_gate[r] += to_logit @ y
             to_logits[r, rows] = to_logit
-        return to_states, to_gate, to_logits.sum(1), to_fusion
+        return None, to_states, to_projection, to_gate, to_logits.sum(1), to_fusion
+
+
+def residual_start(rows: Tensor, scales: Tensor, bias: Tensor) -> Tensor:
+    """rows * scales + bias, in recycled memory. The scales [d] take no gradient."""
+    return _ResidualStart.apply(rows, scales, bias)
+
+
+class _ResidualStart(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, rows: Tensor, scales: Tensor, bias: Tensor) -> Tensor:
+        ctx.save_for_backward(scales)
+        return torch.addcmul(bias, rows, scales, out=recycled(rows))
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, Tensor]:
+        to_rows = torch.mul(gradient, ctx.saved_tensors[0], out=recycled(gradient))
+        return to_rows, None, gradient.sum(0)
 
 
 def unit_length(rows: Tensor) -> Tensor:
@@ -70,13 +117,13 @@ class _UnitLength(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, rows: Tensor) -> Tensor:
         inverse = rows.norm(dim=1, keepdim=True).square_().add_(LENGTH_FLOOR).rsqrt_()
-        unit = rows * inverse
+        unit = torch.mul(rows, inverse, out=recycled(rows))
         ctx.save_for_backward(unit, inverse)
         return unit
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> Tensor:
         unit, inverse = ctx.saved_tensors
-        result = unit * gradient
+        result = torch.mul(unit, gradient, out=recycled(unit))
         along = result.sum(1, keepdim=True)
         return torch.addcmul(gradient, unit, along, value=-1, out=result).mul_(inverse)

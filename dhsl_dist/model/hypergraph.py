@@ -14,6 +14,7 @@ from dhsl_dist.model.incidence import Entries, Incidence
 from dhsl_dist.model.walk import Hops, Scales, Walk, transposed
 from dhsl_dist.parallel.keyed import Key, threshold
 from dhsl_dist.parallel.shard import Shard
+from dhsl_dist.recycling import recycled
 
 # Relations share a product while their states stay below this many numbers on a rank.
 FUSED_STATE_LIMIT = 2**25
@@ -84,7 +85,7 @@ class Convolution:
     def __call__(
         self, features: Sides[Tensor], hops: Hops, normalization: Normalization
     ) -> Sides[Tensor]:
-        """[relations or 1, nodes, d] to [relations, nodes, d]: the sum of hops[k-1] * A^k x.
+        """[nodes, d] or [relations, nodes, d] to the latter: the sum of hops[k-1] * A^k x.
 
         A takes both sides one normalised step over the incidence. Two steps are the hypergraph
         convolution D^-1 H B^-1 H^T x of each side; one step is the other side's hyperedge states.
@@ -111,12 +112,12 @@ class Convolution:
         scales = Scales(*(both.map(lambda scale: scale.to(self.dtype)) for both in scales))
 
         x, width = x.map(lambda rows: rows.to(self.dtype)), x.users.shape[-1]
-        result = scales.leaving.map(lambda scale: scale.new_empty(*scale.shape[:2], width))
+        result = scales.leaving.map(lambda scale: recycled(scale, (*scale.shape[:2], width)))
         step = self._strip_width(x.users)
-        scratch = x.users.new_empty(degrees.users.numel() * step)
+        scratch = recycled(x.users, (degrees.users.numel() * step,))
         for first in range(0, width, step):
             strip, out = (Sides(*(t[..., first : first + step] for t in ts)) for ts in (x, result))
-            shape = self.relations, *strip.users.shape[1:]
+            shape = self.relations, *strip.users.shape[-2:]
             states = scratch[: math.prod(shape)].view(shape)
             Walk(self.incidence, self._patterns, scales, strip, states).run(hops, last_hop, out)
         return result._replace(items=result.items.index_select(1, rows.items)) if rows else result
@@ -136,11 +137,17 @@ class _Convolve(torch.autograd.Function):
         ctx: Any, convolution: Convolution, hops: Hops, power: float, *features: Tensor
     ) -> tuple[Tensor, ...]:
         ctx.operator = convolution, transposed(hops), 1 - power
-        ctx.shapes = [x.shape for x in features]
+        ctx.shared = features[0].ndim == 2
         return tuple(convolution.polynomial(Sides(*features), hops, power))
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
         convolution, hops, power = ctx.operator
         gradients = convolution.polynomial(Sides(*gradients), hops, power)
-        return None, None, None, *map(Tensor.sum_to_size, gradients, ctx.shapes)
+        return None, None, None, *(gradients.map(_over_relations) if ctx.shared else gradients)
+
+
+def _over_relations(states: Tensor) -> Tensor:
+    if len(states) == 1:
+        return states[0].data  # autograd adds to no view in place
+    return torch.sum(states, 0, out=recycled(states[0]))

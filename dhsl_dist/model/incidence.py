@@ -4,9 +4,8 @@ Edges live with their user. Items to users fetches the item rows that this rank'
 multiplies locally; users to items multiplies locally and sends partial sums to the items' owners.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import pairwise
 from typing import NamedTuple
 
 import torch
@@ -16,8 +15,9 @@ from torch import Tensor
 from dhsl_dist.data.pairs import Pairs, joined_ranges
 from dhsl_dist.data.sides import Sides
 from dhsl_dist.errors import require
-from dhsl_dist.model.kernels import chunk_rows, group_by, sparse_product, true_places
+from dhsl_dist.model.kernels import group_by, sparse_product, true_before, true_places
 from dhsl_dist.parallel.shard import Route, Shard
+from dhsl_dist.recycling import recycled
 
 
 class Pattern(NamedTuple):
@@ -26,19 +26,8 @@ class Pattern(NamedTuple):
     offsets: Tensor
     columns: Tensor
 
-    def times(self, x: Tensor) -> Tensor:
-        return sparse_product(self.offsets, self.columns, None, x)
-
-    def pieces(self, rows: int) -> Iterator[tuple[slice, "Pattern"]]:
-        """Up to this many rows at a time."""
-        total = len(self.offsets) - 1
-        if total <= rows:
-            yield slice(None), self
-            return
-        cuts = [*self.offsets[:total:rows].tolist(), len(self.columns)]
-        for first, (start, stop) in zip(range(0, total, rows), pairwise(cuts), strict=True):
-            offsets = self.offsets[first : first + rows + 1] - start
-            yield slice(first, first + rows), Pattern(offsets, self.columns[start:stop])
+    def times(self, x: Tensor, scales: Tensor | None = None, out: Tensor | None = None) -> Tensor:
+        return sparse_product(self.offsets, self.columns, None, x, scales, out)
 
     def of_rows(self, rows: Tensor) -> "Pattern":
         first, stop = self.offsets[rows], self.offsets[rows + 1]
@@ -57,8 +46,8 @@ class Entries:
 
     def keeping(self, mask: Tensor) -> Pattern:
         """One pass, with no sort. It pays: a zero weight would cost its row in every product."""
-        offsets = _counts_before(mask).index_select(0, self.offsets)
-        return Pattern(offsets, self.columns.index_select(0, true_places(mask)))
+        columns = self.columns.index_select(0, true_places(mask))
+        return Pattern(true_before(mask, self.offsets), columns)
 
 
 class Incidence:
@@ -115,34 +104,29 @@ class Incidence:
     def degrees(self, patterns: Sides[Pattern]) -> Sides[Tensor]:
         """[relations, local nodes, 1]"""
         users, items = patterns.map(lambda pattern: pattern.offsets.diff().float()[:, None])
-        return Sides(users.view(self.relations, self.sizes.users, 1), self._at_owners(items))
+        if route := self._route:
+            items = self._partial_sums.times(self.world.exchange(items, route.wanted, route.served))
+        return Sides(users, items).map(lambda x, size: x.view(self.relations, size, 1), self.sizes)
 
     def to_users(self, pattern: Pattern, items: Tensor, scales: Tensor, out: Tensor) -> None:
-        """out = scales * H items. In pieces, since fresh memory is slower than the product."""
-        items, scales, out = (x.flatten(0, 1) for x in (items, scales, out))
+        """out = scales * H items"""
+        items = items.flatten(0, 1)
         if route := self._route:
-            served = items.index_select(0, self._served)
+            served = recycled(items, (len(self._served), items.shape[1]))
+            torch.index_select(items, 0, self._served, out=served)
             items = self.world.exchange(served, route.served, route.wanted)
-        for rows, piece in pattern.pieces(chunk_rows(out, out.shape[1])):
-            torch.mul(piece.times(items), scales[rows], out=out[rows])
+        pattern.times(items, scales.flatten(0, 1), out.flatten(0, 1))
 
-    def to_items(self, pattern: Pattern, users: Tensor) -> Tensor:
-        """H^T users, where `pattern` is H^T."""
-        return self._at_owners(pattern.times(users.flatten(0, 1)))
-
-    def _at_owners(self, partial: Tensor) -> Tensor:
+    def to_items(self, pattern: Pattern, users: Tensor, scales: Tensor) -> Tensor:
+        """scales * H^T users, where `pattern` is H^T."""
+        users = users.flatten(0, 1)
         if route := self._route:
-            partial = self._partial_sums.times(
-                self.world.exchange(partial, route.wanted, route.served)
-            )
-        return partial.view(self.relations, self.sizes.items, partial.shape[1])
+            users = self.world.exchange(pattern.times(users), route.wanted, route.served)
+            pattern = self._partial_sums
+        return pattern.times(users, scales.flatten(0, 1)).unflatten(0, scales.shape[:2])
 
 
 def distinct(ids: Tensor, total: int) -> tuple[Tensor, Tensor]:
     """`torch.unique(ids, return_inverse=True)` for ids below `total`, without a sort."""
     present = torch.bincount(ids, minlength=total) > 0
-    return true_places(present).int(), _counts_before(present).index_select(0, ids)
-
-
-def _counts_before(mask: Tensor) -> Tensor:
-    return F.pad(mask, (1, 0)).view(torch.uint8).int().cumsum_(0)
+    return true_places(present).int(), true_before(present).index_select(0, ids)

@@ -1,11 +1,14 @@
 """The few operations that a step spends its time in, each on the fastest kernel that torch has."""
 
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+
+from dhsl_dist.recycling import recycled
 
 # For fp32 torch calls MKL, which is up to three times slower than oneDNN on AMD's AVX-512.
 _PREFER_ONEDNN = (
@@ -44,67 +47,67 @@ def cross(left: Tensor, right: Tensor) -> Tensor:
     return total
 
 
-def product(rows: Tensor, matrix: Tensor) -> Tensor:
-    """rows [n, a] @ matrix [a, b]."""
-    return _Product.apply(rows, matrix.to(rows.dtype))
+def sparse_product(
+    offsets: Tensor,
+    columns: Tensor,
+    weights: Tensor | None,
+    x: Tensor,
+    scales: Tensor | None = None,
+    out: Tensor | None = None,
+) -> Tensor:
+    """scales * (CSR @ x). `embedding_bag` beats `torch.sparse.mm` threefold and also takes bf16.
 
-
-class _Product(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, rows: Tensor, matrix: Tensor) -> Tensor:
-        ctx.save_for_backward(rows, matrix)
-        return dots(rows, matrix.T)
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor]:
-        rows, matrix = ctx.saved_tensors
-        rows_gradient = dots(gradient, matrix) if ctx.needs_input_grad[0] else None
-        return rows_gradient, cross(rows, gradient).to(matrix.dtype)
-
-
-def tanh(x: Tensor) -> Tensor:
-    """On a CPU, NumPy's is up to ten times faster than torch's."""
-    return _NumpyTanh.apply(x) if x.is_cpu and x.dtype != torch.bfloat16 else x.tanh()
-
-
-class _NumpyTanh(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, x: Tensor) -> Tensor:
-        y = torch.empty_like(x)
-        np.tanh(x.detach().numpy(), out=y.numpy())
-        ctx.save_for_backward(y)
-        return y
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> Tensor:
-        return torch.ops.aten.tanh_backward(gradient, *ctx.saved_tensors)
-
-
-def sparse_product(offsets: Tensor, columns: Tensor, weights: Tensor | None, x: Tensor) -> Tensor:
-    """CSR @ x. `embedding_bag` beats `torch.sparse.mm` threefold and also takes bf16."""
+    It always takes new memory for its result, so it is given a cache-sized piece at a time.
+    """
+    rows, x = len(offsets) - 1, x.detach().contiguous()
+    out, step = recycled(x, (rows, x.shape[1])) if out is None else out, chunk_rows(x, x.shape[1])
     if not len(columns):
-        return x.new_zeros((len(offsets) - 1, x.shape[1]))
-    return F.embedding_bag(
-        columns,
-        x.detach().contiguous(),
-        offsets,
-        mode="sum",
-        per_sample_weights=weights,
-        include_last_offset=True,
-    )
+        return out.zero_()
+    cuts = [0, *offsets[step:rows:step].tolist(), len(columns)]
+    for first, (start, stop) in zip(range(0, rows, step), pairwise(cuts), strict=True):
+        piece = F.embedding_bag(
+            columns[start:stop],
+            x,
+            offsets[first : first + step + 1] - start,
+            mode="sum",
+            per_sample_weights=None if weights is None else weights[start:stop],
+            include_last_offset=True,
+        )
+        if scales is None:
+            out[first : first + step] = piece
+        else:
+            torch.mul(piece, scales[first : first + step], out=out[first : first + step])
+    return out
 
 
 def group_by(rows: Tensor, size: int) -> tuple[Tensor, Tensor]:
     """The CSR offsets of entries with these rows, and the int32 order that sorts them by row."""
     offsets = F.pad(torch.bincount(rows, minlength=size).cumsum(0), (1, 0)).int()
-    packed = rows.long().bitwise_left_shift(32)
-    packed |= torch.arange(len(rows), device=rows.device)
-    return offsets, sort_in_place(packed).int()
+    if rows.is_cpu and bool((rows[1:] >= rows[:-1]).all()):
+        return offsets, torch.arange(len(rows), dtype=torch.int32, device=rows.device)
+    shift = len(rows).bit_length()
+    dtype = torch.int32 if size << shift <= 2**31 else torch.int64  # sorts twice as fast
+    packed = rows.to(dtype).bitwise_left_shift(shift)
+    packed |= torch.arange(len(rows), dtype=dtype, device=rows.device)
+    return offsets, sort_in_place(packed).bitwise_and_((1 << shift) - 1).int()
 
 
 def true_places(mask: Tensor) -> Tensor:
     """NumPy's search has no branches, and is several times faster than torch's on a CPU."""
     return torch.from_numpy(np.flatnonzero(mask.numpy())) if mask.is_cpu else mask.nonzero()[:, 0]
+
+
+def true_before(mask: Tensor, places: Tensor | None = None) -> Tensor:
+    """How many are true before each of `places`, or before each place up to the end. int32."""
+    if places is None or not mask.is_cpu:
+        counts = F.pad(mask, (1, 0)).view(torch.uint8).int().cumsum_(0)
+        return counts if places is None else counts.index_select(0, places)
+    # A running sum has no vector form, so it is taken over 64 bits at a time.
+    bits = np.packbits(mask.numpy(), bitorder="little")
+    words, at = np.pad(bits, (0, 8 - len(bits) % 8)).view("<u8"), places.numpy()
+    from_here = np.bitwise_count(words.take(at >> 6) >> (at & 63).astype(np.uint64))
+    through = np.bitwise_count(words).cumsum(dtype=np.int32)
+    return torch.from_numpy(through.take(at >> 6) - from_here)
 
 
 def sort_in_place(keys: Tensor) -> Tensor:

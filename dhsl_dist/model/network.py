@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from dhsl_dist.data.share import Share
@@ -131,7 +132,7 @@ class Network:
             nodes = torch.where(sample.share(trained.long()) > 0, sample.ids, EMPTY)
             filled = bank.push(step, nodes, sample.share(positive))
             admitted = max(1, round(paced * filled)) if paced < 1 else None
-            anchors = online.index_select(0, sample.local)
+            anchors = F.embedding(sample.local, online, sparse=True)  # else a table of zeros
             found = info_nce(sample, anchors, positive, bank, config.temperature, scoring, admitted)
             agreement = torch.cosine_similarity(anchors.detach(), positive).sum()
             sums = (found.losses * trained).sum(), found.admitted, found.similarity, agreement

@@ -15,6 +15,7 @@ from dhsl_dist.model.kernels import chunk_rows, cross, dots, pair_dots
 from dhsl_dist.model.positives import Positives
 from dhsl_dist.parallel.keyed import Key
 from dhsl_dist.parallel.shard import Sample, Shard, boundaries
+from dhsl_dist.recycling import recycled
 
 # Ranges of users get different negatives: more items get a gradient for the same arithmetic.
 MOST_GROUPS, LEAST_GROUP = 32, 512
@@ -73,7 +74,7 @@ class _SampledSoftmax(torch.autograd.Function):
             first_edges.cpu(),
             torch.searchsorted(active, active.new_tensor(ranges)),
         )
-        to_users, to_negatives = torch.zeros_like(users), torch.zeros_like(negatives)
+        to_users, to_negatives = recycled(users).zero_(), torch.zeros_like(negatives)
         margins, step = torch.empty_like(positive), chunk_rows(users, picks.shape[1] // 2)
         for pick, (start, stop) in zip(picks, pairwise(bounds.tolist()), strict=True):
             items, item_bias = negatives.index_select(0, pick), bias[pick].to(users.dtype)

@@ -25,7 +25,7 @@ def spectral_start(
         return convolve(Sides(no_users, items), hops, Normalization.symmetric)
 
     def convolve(x: Sides[Tensor], hops: Hops, kind: Normalization) -> Sides[Tensor]:
-        return graph(x.map(lambda rows: rows[None]), hops, kind).map(lambda states: states[0])
+        return graph(x, hops, kind).map(lambda states: states[0])
 
     items = key.rows(shards.items.ids(), encoder.width)
     for _ in range(config.spectral.rounds):

@@ -18,6 +18,7 @@ from torch import Tensor
 
 from dhsl_dist.data.sides import Sides
 from dhsl_dist.model.incidence import Incidence, Pattern
+from dhsl_dist.recycling import recycled
 
 Hops = Sides[Sequence[float]]
 Series = tuple[float, ...]  # the weights of own, pooled, M own, M pooled, ...; the last is not 0
@@ -75,12 +76,19 @@ class Walk:
             self.incidence.to_users(
                 last_hop, self._sum(users), self.scales.leaving.users, out.users
             )
+        elif hops.users:
+            out.users.zero_()
         if items:
             torch.mul(self._sum(items), self.scales.leaving.items, out=out.items)
+        elif hops.items:
+            out.items.zero_()
 
     @cached_property
     def _own(self) -> Tensor:
-        return self._features.items * self.scales.entering.items
+        features, scales = self._features.items, self.scales.entering.items
+        return torch.mul(
+            features, scales, out=recycled(features, (len(scales), *features.shape[-2:]))
+        )
 
     @cached_property
     def _pooled(self) -> Tensor:
@@ -88,8 +96,9 @@ class Walk:
         return self._scratch_at_items()
 
     def _scratch_at_items(self) -> Tensor:
-        sums = self.incidence.to_items(self.patterns.items, self._scratch)
-        return sums.mul_(self.scales.between.items)
+        return self.incidence.to_items(
+            self.patterns.items, self._scratch, self.scales.between.items
+        )
 
     def _round_trip(self, series: Series) -> Tensor:
         if series not in self._round_trips:
@@ -103,7 +112,9 @@ class Walk:
         terms += [(self._own, series[0])] if series[0] else []
         terms += [(self._pooled, series[1])] if series[1:] and series[1] else []
         (first, factor), *others = terms
-        total = first if factor == 1 else first * factor
+        total = first if factor == 1 else torch.mul(first, factor, out=recycled(first))
         for term, weight in others:  # the terms are kept, so the first sum must be a new tensor
-            total = torch.add(total, term, alpha=weight, out=None if total is first else total)
+            total = torch.add(
+                total, term, alpha=weight, out=recycled(first) if total is first else total
+            )
         return total

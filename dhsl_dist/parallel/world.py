@@ -16,6 +16,7 @@ from torch import Tensor
 
 from dhsl_dist.errors import require
 from dhsl_dist.parallel.launcher import POLL_SECONDS, meet
+from dhsl_dist.recycling import recycled
 
 LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
 
@@ -107,7 +108,7 @@ class World:
         return rows if self.size == 1 else _Exchange.apply(rows, self, sent, received)
 
     def _all_to_all(self, rows: Tensor, sent: Sequence[int], received: Sequence[int]) -> Tensor:
-        arrived = rows.new_empty((sum(received), *rows.shape[1:]))
+        arrived = recycled(rows, (sum(received), *rows.shape[1:]))
         with self._collective():
             dist.all_to_all_single(arrived, rows.contiguous(), list(received), list(sent))
         return arrived

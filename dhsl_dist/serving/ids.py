@@ -40,6 +40,9 @@ class IdIndex:
     def _rows(self) -> dict[str, int]:
         return {id_: row for row, id_ in enumerate(self.ids.to_pylist())}
 
+    def row(self, id_: str) -> int:
+        return self._rows.get(id_, UNKNOWN)
+
     def find(self, ids: list[str]) -> Tensor:
         """The int32 row of each id, or UNKNOWN."""
         rows = self._rows

@@ -1,9 +1,11 @@
 """Scores and recommendations from an exported model, under the user's own ids."""
 
+from dataclasses import replace
 from functools import cached_property
 from numbers import Integral
 from os import PathLike
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -14,6 +16,7 @@ from torch import Tensor
 
 from dhsl_dist.data.pairs import ANY_BEHAVIOR, Pairs, target_bits
 from dhsl_dist.errors import require
+from dhsl_dist.scoring import one_user
 from dhsl_dist.scoring.head import DOT, Head, Nodes
 from dhsl_dist.scoring.profiles import with_profiles
 from dhsl_dist.scoring.top_k import BLOCK_ITEMS, NO_ITEM, ItemBlock, Ranking, top_k
@@ -21,7 +24,10 @@ from dhsl_dist.serving.events import read_events, with_events
 from dhsl_dist.serving.ids import UNKNOWN, IdIndex, Ids, as_text
 from dhsl_dist.serving.stored import StoredModel
 
-SOURCES = pa.array(["model", "events", "popular"])
+SOURCES = ("model", "events", "popular")
+LISTS = pa.schema(
+    {"user": "string", "item": "string", "rank": "int32", "score": "float32", "source": "string"}
+)
 TRAINED, FOLDED_IN, POPULAR = range(3)
 
 
@@ -75,6 +81,9 @@ class Recommender:
         model, names, k = self._model, as_text(users), self._length(k)
         require(not (keep_seen and only_new), "set keep_seen or only_new, not both")
         exclude = 0 if keep_seen else target_bits(None if only_new else model.head.target)
+        alone = len(names) == 1 and allowed is None and events is None and one_user.AVAILABLE
+        if alone and (row := self._users.row(names[0])) != UNKNOWN:
+            return self._for_one_user(names[0], row, k, exclude)
         rows = self._users.find(names)
         nodes, own = model.users[rows], model.history.of_users(rows)
         source = np.where(rows.numpy() == UNKNOWN, POPULAR, TRAINED)
@@ -92,7 +101,7 @@ class Recommender:
         if (strangers := source == POPULAR).any():
             self._fill_with_popular(ranking, torch.from_numpy(strangers), ids)
         table, owners = self._table(("user", "item"), names, ranking)
-        return table.append_column("source", SOURCES.take(source[owners]))
+        return table.append_column("source", pa.array(SOURCES).take(source[owners]))
 
     @torch.inference_mode()
     def similar_items(self, items: Ids, k: int = 10, *, allowed: Ids | None = None) -> pa.Table:
@@ -107,6 +116,24 @@ class Recommender:
         )
         ranking = top_k(head, unit[rows], itself, blocks, k, ANY_BEHAVIOR)
         return self._table(("item", "similar"), names, ranking)[0]
+
+    def _for_one_user(self, name: str, row: int, k: int, exclude: int) -> pa.Table:
+        model, (ranker, history) = self._model, self._one_user
+        known = slice(*history.user.searchsorted(np.array([row, row + 1], np.int32)))
+        user = model.users[row : row + 1]
+        if model.head.signals:
+            own = model.history[known]
+            user = self._profiled(user, replace(own, user=own.user - row))
+        scores, items = ranker.rank(user, history.item[known], history.behaviors[known], k, exclude)
+        ranks, sources = np.arange(1, len(items) + 1, dtype=np.int32), [SOURCES[TRAINED]]
+        columns = [[name] * len(items), self.items.take(items), ranks, scores, sources * len(items)]
+        return pa.Table.from_arrays(columns, schema=LISTS)
+
+    @cached_property
+    def _one_user(self) -> tuple[one_user.OneUserRanker, SimpleNamespace]:
+        model = self._model
+        history = SimpleNamespace(**{name: c.numpy() for name, c in vars(model.history).items()})
+        return one_user.OneUserRanker(model.head, model.items), history
 
     def _length(self, k: int) -> int:
         require(isinstance(k, Integral) and k >= 1, f"k must be a whole number from 1, not {k!r}")

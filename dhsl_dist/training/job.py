@@ -7,6 +7,7 @@ from pathlib import Path
 
 import torch
 
+from dhsl_dist import recycling
 from dhsl_dist.allocator import limit_fragmentation
 from dhsl_dist.atomic import write_text
 from dhsl_dist.data.config import DataConfig
@@ -43,6 +44,7 @@ def train(config: JobConfig, world: World, say: Say) -> bool:
     dataset = Path(config.data.dir or run.path / "data").expanduser()
     with ExitStack() as stack:
         stack.callback(run.release)
+        stack.callback(recycling.release)
         world.leader_decides(lambda: _set_up(config, world, run, dataset, say))
         stop = stack.enter_context(StopRequest(run.path / "stop", config.run.stop_file))
         world.connect(config.run.timeout)
@@ -93,6 +95,7 @@ def _profiling(wanted: bool, run: RunFolder, world: World) -> Iterator[Callable[
 def _finish(config: JobConfig, run: RunFolder, share: Share, trainer: Trainer, say: Say) -> None:
     best, progress, graphs = trainer.best, trainer.progress, trainer.learner.network.graphs
     del trainer.learner  # the optimizer's memory makes room for the graphs that follow
+    recycling.release()
     ending = "Validation stopped improving" if trainer.out_of_patience else "Finished"
     say(f"{ending} at step {progress.step}; the best model is from step {progress.best_step}.")
     with trainer.timed("evaluation"):
