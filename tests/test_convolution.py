@@ -149,8 +149,7 @@ def dense_encoder(encoder, tables, attributes, columns):
 
 
 def check_encoder(world, overrides, fused_limit):
-    hypergraph.FUSED_STATE_LIMIT = hypergraph.CACHE_BYTES = fused_limit
-    hypergraph.STRIP_BYTES = 32
+    hypergraph.FUSED_STATE_LIMIT = fused_limit
     config = job_settings(*overrides, f"model.encoder.width={WIDTH}").model.encoder
     encoder = Encoder(config, relations=3, attributes=Sides(2, 4)).double()
     for seed, weight in enumerate(encoder.parameters()):
@@ -178,11 +177,9 @@ def check_encoder(world, overrides, fused_limit):
 
 @pytest.mark.parametrize(("ranks", "fused_limit"), [(1, 2**25), (3, 2**25), (2, 1)])
 @pytest.mark.parametrize("layers", [1, 2])
-@pytest.mark.parametrize("preset", ["paper", "default"])
-def test_encoder_and_gradients_equal_a_dense_network(preset, layers, ranks, fused_limit):
-    on_ranks(
-        ranks, check_encoder, (f"model={preset}", f"model.encoder.layers={layers}"), fused_limit
-    )
+@pytest.mark.parametrize("model", ["model=paper", "model=default", "model.encoder.activation=relu"])
+def test_encoder_and_gradients_equal_a_dense_network(model, layers, ranks, fused_limit):
+    on_ranks(ranks, check_encoder, (model, f"model.encoder.layers={layers}"), fused_limit)
 
 
 def view_incidences(view, users, items):

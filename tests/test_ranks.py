@@ -16,6 +16,7 @@ from dhsl_dist.command import job_settings
 from dhsl_dist.data.manifest import TRAIN
 from dhsl_dist.errors import UserError
 from dhsl_dist.evaluation.evaluator import load_share
+from dhsl_dist.parallel.world import World
 
 PRESETS = ["default", "paper"]
 
@@ -193,6 +194,20 @@ def check_head_edges(world, dataset):
         assert not (
             share.train.behaviors_at(held_out.user, held_out.item) & share.target_bits
         ).any()
+
+
+def shares_of_head_edges_that_follow_a_view(world, dataset):
+    share = load_share(world, dataset, job_settings().model, 0)
+    whole = share.head.having(~share.target_bits)
+    assert len(whole.having(share.target_bits)) == len(whole)
+    assert not share.train.behaviors_at(whole.user, whole.item).any()
+    announced = share.train.behaviors_at(share.head.user, share.head.item).count_nonzero()
+    return int(announced) / (int(announced) + len(whole))
+
+
+def test_a_third_of_the_heads_edges_take_their_views_with_them(shop):
+    share = shares_of_head_edges_that_follow_a_view(World(), shop)
+    assert share == pytest.approx(2 / 3, abs=0.08)
 
 
 def test_the_heads_edges_are_not_among_its_features(shop):

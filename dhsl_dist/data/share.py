@@ -18,7 +18,7 @@ from dhsl_dist.parallel.shard import Shard
 from dhsl_dist.parallel.world import World
 
 # Of the head's edges, this share takes the pair's other behaviours with it. A log shows the view
-# that came minutes before a purchase; a list that is made days before cannot count on it.
+# that came minutes before a purchase, but a list that is made days before cannot count on it.
 UNANNOUNCED = 1 / 3
 
 

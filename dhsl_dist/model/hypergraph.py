@@ -1,6 +1,5 @@
 """The dual hypergraphs of base and each behaviour, and the normalised convolution over them."""
 
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -18,7 +17,6 @@ from dhsl_dist.recycling import recycled
 
 # Relations share a product while their states stay below this many numbers on a rank.
 FUSED_STATE_LIMIT = 2**25
-CACHE_BYTES, STRIP_BYTES = 2**23, 256
 
 EdgeMask = Callable[[Entries], Tensor]
 
@@ -111,22 +109,9 @@ class Convolution:
         )
         scales = Scales(*(both.map(lambda scale: scale.to(self.dtype)) for both in scales))
 
-        x, width = x.map(lambda rows: rows.to(self.dtype)), x.users.shape[-1]
-        result = scales.leaving.map(lambda scale: recycled(scale, (*scale.shape[:2], width)))
-        step = self._strip_width(x.users)
-        scratch = recycled(x.users, (degrees.users.numel() * step,))
-        for first in range(0, width, step):
-            strip, out = (Sides(*(t[..., first : first + step] for t in ts)) for ts in (x, result))
-            shape = self.relations, *strip.users.shape[-2:]
-            states = scratch[: math.prod(shape)].view(shape)
-            Walk(self.incidence, self._patterns, scales, strip, states).run(hops, last_hop, out)
+        x = x.map(lambda rows: rows.to(self.dtype))
+        result = Walk(self.incidence, self._patterns, scales, x).run(hops, last_hop)
         return result._replace(items=result.items.index_select(1, rows.items)) if rows else result
-
-    def _strip_width(self, x: Tensor) -> int:
-        """On a CPU, narrow states stay in the cache from hop to hop, which halves a product."""
-        width = x.shape[-1]
-        narrow = x.is_cpu and self.incidence.most_rows * width * x.itemsize > CACHE_BYTES
-        return min(width, STRIP_BYTES // x.itemsize) if narrow else width
 
 
 class _Convolve(torch.autograd.Function):
@@ -148,6 +133,6 @@ class _Convolve(torch.autograd.Function):
 
 
 def _over_relations(states: Tensor) -> Tensor:
-    if len(states) == 1:
+    if len(states) == 1 and states.is_contiguous():
         return states[0].data  # autograd adds to no view in place
     return torch.sum(states, 0, out=recycled(states[0]))

@@ -26,8 +26,8 @@ class Pattern(NamedTuple):
     offsets: Tensor
     columns: Tensor
 
-    def times(self, x: Tensor, scales: Tensor | None = None, out: Tensor | None = None) -> Tensor:
-        return sparse_product(self.offsets, self.columns, None, x, scales, out)
+    def times(self, x: Tensor, scales: Tensor | None = None) -> Tensor:
+        return sparse_product(self.offsets, self.columns, None, x, scales)
 
     def of_rows(self, rows: Tensor) -> "Pattern":
         first, stop = self.offsets[rows], self.offsets[rows + 1]
@@ -66,7 +66,6 @@ class Incidence:
     ) -> None:
         self.world, self.relations = shards.users.world, len(relations)
         self.sizes = shards.map(len)
-        self.most_rows = max(shards.users.sizes) + shards.items.total  # of a relation, on any rank
         members = [true_places(pairs.behaviors & bits != 0).int() for bits in relations]
         require(
             max(sum(map(len, members)), shards.items.total * self.relations) < 2**31,
@@ -108,14 +107,14 @@ class Incidence:
             items = self._partial_sums.times(self.world.exchange(items, route.wanted, route.served))
         return Sides(users, items).map(lambda x, size: x.view(self.relations, size, 1), self.sizes)
 
-    def to_users(self, pattern: Pattern, items: Tensor, scales: Tensor, out: Tensor) -> None:
-        """out = scales * H items"""
+    def to_users(self, pattern: Pattern, items: Tensor, scales: Tensor) -> Tensor:
+        """scales * H items"""
         items = items.flatten(0, 1)
         if route := self._route:
             served = recycled(items, (len(self._served), items.shape[1]))
             torch.index_select(items, 0, self._served, out=served)
             items = self.world.exchange(served, route.served, route.wanted)
-        pattern.times(items, scales.flatten(0, 1), out.flatten(0, 1))
+        return pattern.times(items, scales.flatten(0, 1)).unflatten(0, scales.shape[:2])
 
     def to_items(self, pattern: Pattern, users: Tensor, scales: Tensor) -> Tensor:
         """scales * H^T users, where `pattern` is H^T."""

@@ -53,14 +53,13 @@ def sparse_product(
     weights: Tensor | None,
     x: Tensor,
     scales: Tensor | None = None,
-    out: Tensor | None = None,
 ) -> Tensor:
     """scales * (CSR @ x). `embedding_bag` beats `torch.sparse.mm` threefold and also takes bf16.
 
     It always takes new memory for its result, so it is given a cache-sized piece at a time.
     """
     rows, x = len(offsets) - 1, x.detach().contiguous()
-    out, step = recycled(x, (rows, x.shape[1])) if out is None else out, chunk_rows(x, x.shape[1])
+    out, step = recycled(x, (rows, x.shape[1])), chunk_rows(x, x.shape[1])
     if not len(columns):
         return out.zero_()
     cuts = [0, *offsets[step:rows:step].tolist(), len(columns)]

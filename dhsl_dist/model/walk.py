@@ -55,7 +55,7 @@ class Scales(NamedTuple):
 
 
 class Walk:
-    """Over some columns of the features. `scratch` has the shape of the users' states."""
+    """States are [relations, nodes, d]. Features may lack the first axis."""
 
     def __init__(
         self,
@@ -63,48 +63,40 @@ class Walk:
         patterns: Sides[Pattern],
         scales: Scales,
         features: Sides[Tensor],
-        scratch: Tensor,
     ) -> None:
         self.incidence, self.patterns, self.scales = incidence, patterns, scales
-        self._features, self._scratch = features, scratch
+        self._features = features
         self._round_trips: dict[Series, Tensor] = {}
 
-    def run(self, hops: Hops, last_hop: Pattern, out: Sides[Tensor]) -> None:
-        """`last_hop` has the rows of the users that `out` is for. A side with no hops is left."""
-        users, items = _series_of(hops)
-        if users:
-            self.incidence.to_users(
-                last_hop, self._sum(users), self.scales.leaving.users, out.users
-            )
-        elif hops.users:
-            out.users.zero_()
-        if items:
-            torch.mul(self._sum(items), self.scales.leaving.items, out=out.items)
-        elif hops.items:
-            out.items.zero_()
+    def run(self, hops: Hops, last_hop: Pattern) -> Sides[Tensor]:
+        """`last_hop` has the rows of the users whose states are wanted."""
+        series, leaving = _series_of(hops), self.scales.leaving
+        users, items = leaving.map(self._zeros)
+        if series.users:
+            users = self.incidence.to_users(last_hop, self._sum(series.users), leaving.users)
+        if series.items:
+            items = _scaled(self._sum(series.items), leaving.items)
+        return Sides(users, items)
+
+    def _zeros(self, scales: Tensor) -> Tensor:
+        return scales.new_zeros(()).expand(*scales.shape[:2], self._features.items.shape[-1])
 
     @cached_property
     def _own(self) -> Tensor:
-        features, scales = self._features.items, self.scales.entering.items
-        return torch.mul(
-            features, scales, out=recycled(features, (len(scales), *features.shape[-2:]))
-        )
+        return _scaled(self._features.items, self.scales.entering.items)
 
     @cached_property
     def _pooled(self) -> Tensor:
-        torch.mul(self._features.users, self.scales.entering.users, out=self._scratch)
-        return self._scratch_at_items()
+        return self._at_items(_scaled(self._features.users, self.scales.entering.users))
 
-    def _scratch_at_items(self) -> Tensor:
-        return self.incidence.to_items(
-            self.patterns.items, self._scratch, self.scales.between.items
-        )
+    def _at_items(self, users: Tensor) -> Tensor:
+        return self.incidence.to_items(self.patterns.items, users, self.scales.between.items)
 
     def _round_trip(self, series: Series) -> Tensor:
         if series not in self._round_trips:
-            inner, between = self._sum(series), self.scales.between.users
-            self.incidence.to_users(self.patterns.users, inner, between, self._scratch)
-            self._round_trips[series] = self._scratch_at_items()
+            items, between = self._sum(series), self.scales.between.users
+            users = self.incidence.to_users(self.patterns.users, items, between)
+            self._round_trips[series] = self._at_items(users)
         return self._round_trips[series]
 
     def _sum(self, series: Series) -> Tensor:
@@ -118,3 +110,7 @@ class Walk:
                 total, term, alpha=weight, out=recycled(first) if total is first else total
             )
         return total
+
+
+def _scaled(rows: Tensor, scales: Tensor) -> Tensor:
+    return torch.mul(rows, scales, out=recycled(rows, (len(scales), *rows.shape[-2:])))

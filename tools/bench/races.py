@@ -3,6 +3,7 @@
 import json
 import shutil
 import time
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -35,9 +36,12 @@ def paper_step(data: Path, scratch: Path, turns: int) -> None:
     steps |= {name: peer_step(kind, ours.config.model, ours.share) for name, kind in peers.items()}
     for _ in range(ours.config.model.contrast.bank // ours.config.model.contrast.anchors):
         ours.step()  # fills the bank
-    for step in steps.values():
-        step()
-    race("A model=paper step on taobao", {n: partial(seconds, s) for n, s in steps.items()}, turns)
+
+    def in_a_run(step: Callable[[], None]) -> float:
+        step()  # the one before left the caches and the heap to another contestant
+        return seconds(step)
+
+    race("A model=paper step on taobao", {n: partial(in_a_run, s) for n, s in steps.items()}, turns)
 
 
 def fitted_als(matrix: Any) -> Any:
