@@ -119,7 +119,7 @@ def test_an_extra_last_validation_uses_up_no_patience(shop, tmp_path):
     settings = *MODEL, *frozen, "evaluation.patience=2"
     train(shop, tmp_path, *settings, "train.steps=3")
     assert "stopped improving" in train_saying(shop, tmp_path, *settings, "train.steps=20")
-    assert (metrics(tmp_path)["best_step"], metrics(tmp_path)["steps"]) == (2, 6)
+    assert (metrics(tmp_path)["best_step"], metrics(tmp_path)["steps"]) == (6, 6)  # a tie
 
 
 def test_a_run_that_is_cut_short_judges_its_last_step(shop, tmp_path):
@@ -299,6 +299,15 @@ def test_training_stops_early_and_keeps_the_best_model(shop, tmp_path):
     assert curve[report["best_step"]] == max(curve.values())
     assert report["steps"] == report["best_step"] + 4
     assert report["valid"]["auroc"] == pytest.approx(max(curve.values()))
+
+
+def test_the_last_model_within_a_hundredth_of_the_best_list_is_kept(shop, tmp_path):
+    judging = "evaluation.every=2", "evaluation.patience=4", "model.table_lr=0.2"
+    report = metrics(train(shop, tmp_path, *MODEL, *judging, ENDLESS))
+    curve = dict(curves(tmp_path)["valid/ndcg@20"][1:])
+    highest = max(curve, key=curve.get)
+    assert report["steps"] == highest + 8
+    assert report["best_step"] == max(s for s, v in curve.items() if v >= 0.99 * curve[highest])
 
 
 def test_a_run_with_nothing_held_out_exports_its_last_model(shop, tmp_path):

@@ -4,6 +4,9 @@ from dataclasses import dataclass, field
 
 from dhsl_dist.errors import require, require_range
 
+# Lists can be led by the users' own items, and then hide what more training does for the rest.
+LIST_TIE = 0.01
+
 
 @dataclass
 class ReportConfig:
@@ -35,3 +38,7 @@ class EvaluationConfig(ReportConfig):
             self.metric in names,
             f"evaluation.metric must be one of {', '.join(names)}, not {self.metric!r}",
         )
+
+    def matches(self, value: float, highest: float) -> bool:
+        """Whether a later model with this value of the metric takes the place of the best."""
+        return value >= highest * (1 - LIST_TIE * ("@" in self.metric))

@@ -96,7 +96,9 @@ class Trainer:
         progress.stale += progress.step % self.config.evaluation.every == 0
         # The start only begins the curve: on a small validation set it can win by chance.
         if value is None or not progress.best_step or value > (progress.best_value or 0):
-            progress.best_step, progress.best_value, progress.stale = progress.step, value, 0
+            progress.best_value, progress.stale = value, 0
+        if value is None or self.config.evaluation.matches(value, progress.best_value or 0):
+            progress.best_step = progress.step
             self.best.keep(*network.served, head)
 
     def _record(self, snapshot: Snapshot, metrics: Metrics) -> None:
