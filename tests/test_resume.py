@@ -297,7 +297,7 @@ def test_training_stops_early_and_keeps_the_best_model(shop, tmp_path):
     report = metrics(train(shop, tmp_path, *MODEL, *judging, "model.table_lr=0.5", ENDLESS))
     curve = dict(curves(tmp_path)["valid/auroc"][1:])
     assert curve[report["best_step"]] == max(curve.values())
-    assert report["steps"] == report["best_step"] + 4
+    assert report["steps"] == max(curve, key=curve.get) + 4
     assert report["valid"]["auroc"] == pytest.approx(max(curve.values()))
 
 
