@@ -118,19 +118,24 @@ def sort_in_place(keys: Tensor) -> Tensor:
 
 def pair_dots(left: Tensor, right: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
     """left[rows] . right[columns] for each pair, never holding [pairs, d]."""
-    return _PairDots.apply(left, right, rows.int().contiguous(), columns.int().contiguous())
+    work = _PairDots.apply if torch.is_grad_enabled() else _pair_dots
+    return work(left, right, rows.int().contiguous(), columns.int().contiguous())
+
+
+def _pair_dots(left: Tensor, right: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
+    precision = torch.promote_types(left.dtype, torch.float32)
+    if not rows.numel():
+        return left.new_empty(0, dtype=precision)
+    # The gradient of `sparse_product` by its weights is just this, and has a fused kernel.
+    fused = torch.ops.aten._embedding_bag_per_sample_weights_backward.default
+    return fused(left, right, columns, rows[:1], rows, 0).to(precision)
 
 
 class _PairDots(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, left: Tensor, right: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
         ctx.save_for_backward(left, right, rows, columns)
-        precision = torch.promote_types(left.dtype, torch.float32)
-        if not len(rows):
-            return left.new_empty(0, dtype=precision)
-        # The gradient of `sparse_product` by its weights is just this, and has a fused kernel.
-        fused = torch.ops.aten._embedding_bag_per_sample_weights_backward
-        return fused(left, right, columns, rows[:1], rows, 0).to(precision)
+        return _pair_dots(left, right, rows, columns)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:

@@ -97,7 +97,8 @@ class Head:
 
     def score(self, users: Nodes, items: Nodes, pairs: Pairs) -> Tensor:
         """`pairs` index into both tables, in any order, with the user's behaviours on the item."""
-        weights = self.weights.index_select(0, self.patterns(pairs.behaviors))
+        touched = pairs.behaviors.count_nonzero()
+        weights = self.weights[self.patterns(pairs.behaviors) if touched else 0]
         return torch.linalg.vecdot(pair_features(users, items, pairs), weights)
 
     def bias(self, items: Nodes) -> Tensor:
@@ -106,14 +107,13 @@ class Head:
 
 
 def pair_features(users: Nodes, items: Nodes, pairs: Pairs) -> Tensor:
-    dot = pair_dots(users.embeddings, items.embeddings, pairs.user, pairs.item)[:, None]
-    likeness, touched = (
-        dot.new_zeros(len(pairs), DEGREES - PROFILES),
-        pairs.behaviors.nonzero()[:, 0],
-    )
-    for column, profile in enumerate(users.profiles):
-        ends = pairs.user[touched], pairs.item[touched]
-        likeness[touched, column] = pair_dots(profile, items.embeddings, *ends)
+    dot = pair_dots(users.embeddings, items.embeddings, pairs.user, pairs.item).unsqueeze(1)
     item_degrees = items.log_degrees.index_select(0, pairs.item)
     user_degrees = users.log_degrees.index_select(0, pairs.user)
+    likeness = dot.new_zeros(dot.shape[0], DEGREES - PROFILES)
+    if users.profiles:
+        rows = pairs.behaviors.nonzero()[:, 0]
+        ends = pairs.user[rows], pairs.item[rows]
+        for column, profile in enumerate(users.profiles):
+            likeness[rows, column] = pair_dots(profile, items.embeddings, *ends)
     return torch.cat([dot, torch.ones_like(dot), likeness, item_degrees, user_degrees], 1)

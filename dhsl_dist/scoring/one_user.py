@@ -3,6 +3,8 @@
 So the shortlist comes from 8-bit items and NumPy. The head still gives the scores.
 """
 
+import math
+
 import numpy as np
 import torch
 
@@ -13,15 +15,13 @@ from dhsl_dist.scoring.shortlist import GROUP, GROUPS_FOR_EACH_PLACE
 # Without these instructions torch multiplies bytes in a plain loop.
 AVAILABLE = torch.backends.mkldnn.is_available() and torch.cpu._is_vnni_supported()
 LEVELS = 127
+FLOAT_ERROR = 2**-16  # relative, and more than any sum here makes
 
 
-def _in_bytes(vectors: np.ndarray) -> tuple[np.ndarray, float, float]:
-    """Whole numbers, the step between them, and the length of the longest rounding error."""
-    step = float(np.abs(vectors).max()) / LEVELS or 1.0
-    scaled = vectors / step
-    whole = np.rint(scaled)
-    scaled -= whole
-    return whole.astype(np.int8), step, step * _longest(scaled)
+def _in_bytes(vectors: np.ndarray) -> tuple[np.ndarray, float]:
+    """Whole numbers, and the step between them."""
+    step = float(np.abs(vectors).max()) / LEVELS or 1e-30
+    return np.rint(vectors / step).astype(np.int8), step
 
 
 def _longest(vectors: np.ndarray) -> float:
@@ -32,11 +32,12 @@ class OneUserRanker:
     def __init__(self, head: Head, items: Nodes) -> None:
         self._head, self._items, self._dot_weight = head, items, float(head.weights[0, DOT])
         embeddings, padding = items.embeddings.numpy(), (0, -len(items) % GROUP)
-        whole, self._step, self._error = _in_bytes(embeddings)
+        whole, self._step = _in_bytes(embeddings)
+        self._error = _longest(whole * np.float32(self._step) - embeddings)
         self._bytes = torch.from_numpy(np.pad(whole, (padding, (0, 0)))).T
         self._longest = _longest(embeddings) + self._error
         bias = head.bias(items).numpy()
-        self._float_error = 2**-16 * (1 + float(np.abs(bias).max()))
+        self._bias_error = FLOAT_ERROR * (1 + float(np.abs(bias).max()))
         known = items.log_degrees[:, 0].numpy() > 0
         self._bias = np.pad(np.where(known, bias, -np.inf), padding, constant_values=-np.inf)
 
@@ -55,7 +56,7 @@ class OneUserRanker:
     def _shortlist(self, embedding: np.ndarray, barred: np.ndarray, k: int) -> np.ndarray:
         """No rounding can keep one of the best k out."""
         query = embedding * self._dot_weight
-        whole, step, error = _in_bytes(query)
+        whole, step = _in_bytes(query)
         scores = torch._int_mm(torch.from_numpy(whole), self._bytes).numpy()[0].astype(np.float32)
         scores *= step * self._step
         scores += self._bias
@@ -63,6 +64,7 @@ class OneUserRanker:
         many = len(scores) >= GROUP * GROUPS_FOR_EACH_PLACE * k
         maxima = scores.reshape(GROUP if many else 1, -1).max(0)
         maxima.partition(-k)
-        length = _longest(query)
-        error = (error + 2**-16 * length) * self._longest + length * self._error + self._float_error
+        length, rounding = math.sqrt(np.vdot(query, query)), step * math.sqrt(query.size) / 2
+        error = (rounding + FLOAT_ERROR * length) * self._longest + length * self._error
+        error += self._bias_error
         return (scores > maxima[-k] - 2 * error).nonzero()[0]

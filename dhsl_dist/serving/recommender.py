@@ -1,11 +1,9 @@
 """Scores and recommendations from an exported model, under the user's own ids."""
 
-from dataclasses import replace
 from functools import cached_property
 from numbers import Integral
 from os import PathLike
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -18,16 +16,13 @@ from dhsl_dist.data.pairs import ANY_BEHAVIOR, Pairs, target_bits
 from dhsl_dist.errors import require
 from dhsl_dist.scoring import one_user
 from dhsl_dist.scoring.head import DOT, Head, Nodes
-from dhsl_dist.scoring.profiles import with_profiles
 from dhsl_dist.scoring.top_k import BLOCK_ITEMS, NO_ITEM, ItemBlock, Ranking, top_k
 from dhsl_dist.serving.events import read_events, with_events
 from dhsl_dist.serving.ids import UNKNOWN, IdIndex, Ids, as_text
+from dhsl_dist.serving.single import SingleLists
 from dhsl_dist.serving.stored import StoredModel
 
-SOURCES = ("model", "events", "popular")
-LISTS = pa.schema(
-    {"user": "string", "item": "string", "rank": "int32", "score": "float32", "source": "string"}
-)
+SOURCES = pa.array(["model", "events", "popular"])
 TRAINED, FOLDED_IN, POPULAR = range(3)
 
 
@@ -58,7 +53,7 @@ class Recommender:
         rows, place = user.unique(return_inverse=True)
         own = model.history.of_users(rows)
         pairs = Pairs(place, item, own.behaviors_at(place, item))
-        return model.head.score(self._profiled(model.users[rows], own), model.items, pairs).numpy()
+        return model.head.score(model.profiled(model.users[rows], own), model.items, pairs).numpy()
 
     @torch.inference_mode()
     def recommend(
@@ -83,7 +78,7 @@ class Recommender:
         exclude = 0 if keep_seen else target_bits(None if only_new else model.head.target)
         alone = len(names) == 1 and allowed is None and events is None and one_user.AVAILABLE
         if alone and (row := self._users.row(names[0])) != UNKNOWN:
-            return self._for_one_user(names[0], row, k, exclude)
+            return self._single_lists.table(names[0], row, k, exclude)
         rows = self._users.find(names)
         nodes, own = model.users[rows], model.history.of_users(rows)
         source = np.where(rows.numpy() == UNKNOWN, POPULAR, TRAINED)
@@ -97,11 +92,11 @@ class Recommender:
 
         ids = self._candidates(allowed)
         blocks = self._all_blocks if allowed is None else _blocks(model.head, model.items, ids)
-        ranking = top_k(model.head, self._profiled(nodes, own), own, blocks, k, exclude)
+        ranking = top_k(model.head, model.profiled(nodes, own), own, blocks, k, exclude)
         if (strangers := source == POPULAR).any():
             self._fill_with_popular(ranking, torch.from_numpy(strangers), ids)
         table, owners = self._table(("user", "item"), names, ranking)
-        return table.append_column("source", pa.array(SOURCES).take(source[owners]))
+        return table.append_column("source", SOURCES.take(source[owners]))
 
     @torch.inference_mode()
     def similar_items(self, items: Ids, k: int = 10, *, allowed: Ids | None = None) -> pa.Table:
@@ -117,31 +112,13 @@ class Recommender:
         ranking = top_k(head, unit[rows], itself, blocks, k, ANY_BEHAVIOR)
         return self._table(("item", "similar"), names, ranking)[0]
 
-    def _for_one_user(self, name: str, row: int, k: int, exclude: int) -> pa.Table:
-        model, (ranker, history) = self._model, self._one_user
-        known = slice(*history.user.searchsorted(np.array([row, row + 1], np.int32)))
-        user = model.users[row : row + 1]
-        if model.head.signals:
-            own = model.history[known]
-            user = self._profiled(user, replace(own, user=own.user - row))
-        scores, items = ranker.rank(user, history.item[known], history.behaviors[known], k, exclude)
-        ranks, sources = np.arange(1, len(items) + 1, dtype=np.int32), [SOURCES[TRAINED]]
-        columns = [[name] * len(items), self.items.take(items), ranks, scores, sources * len(items)]
-        return pa.Table.from_arrays(columns, schema=LISTS)
-
     @cached_property
-    def _one_user(self) -> tuple[one_user.OneUserRanker, SimpleNamespace]:
-        model = self._model
-        history = SimpleNamespace(**{name: c.numpy() for name, c in vars(model.history).items()})
-        return one_user.OneUserRanker(model.head, model.items), history
+    def _single_lists(self) -> SingleLists:
+        return SingleLists(self._model, SOURCES[TRAINED])
 
     def _length(self, k: int) -> int:
         require(isinstance(k, Integral) and k >= 1, f"k must be a whole number from 1, not {k!r}")
         return min(int(k), len(self.items))
-
-    def _profiled(self, users: Nodes, own: Pairs) -> Nodes:
-        head, items = self._model.head, self._model.items
-        return with_profiles(users, own, items, target_bits(head.target)) if head.signals else users
 
     def _candidates(self, allowed: Ids | None) -> Tensor:
         return self._all_items if allowed is None else self._items.require(allowed).unique()

@@ -14,9 +14,10 @@ from torch import Tensor
 
 from dhsl_dist.atomic import retired, sync, write_text
 from dhsl_dist.data.manifest import Manifest, read_versioned
-from dhsl_dist.data.pairs import Pairs
+from dhsl_dist.data.pairs import Pairs, target_bits
 from dhsl_dist.errors import UserError, require
 from dhsl_dist.scoring.head import DOT, Head, Nodes
+from dhsl_dist.scoring.profiles import with_profiles
 
 FORMAT, FORMAT_VERSION = "dhsl-dist model", 1
 DESCRIPTION = "model.json"
@@ -33,6 +34,11 @@ class StoredModel:
     behaviors: list[str]
     head: Head
     fold_in: Tensor
+
+    def profiled(self, users: Nodes, own: Pairs) -> Nodes:
+        """Some users, ready for the head. `own` are their pairs, by their place among them."""
+        bits = target_bits(self.head.target)
+        return with_profiles(users, own, self.items, bits) if self.head.signals else users
 
     @classmethod
     def read(cls, path: Path) -> "StoredModel":
