@@ -1,4 +1,4 @@
-"""Memory for a step's large tensors on a CPU, used again as torch's own allocator does on a GPU.
+"""Memory for large tensors on a CPU, used again as torch's own allocator does on a GPU.
 
 The system clears every fresh page, which takes longer than most of what a step does with it.
 """
@@ -22,7 +22,10 @@ def recycled(like: Tensor, shape: tuple[int, ...] | None = None) -> Tensor:
         return like.new_empty(shape)
     room = 1 << (size - 1).bit_length()  # few sizes bound the spares; untouched pages cost nothing
     spare = _spare[room]
-    block = spare.pop() if spare else torch.empty(room, dtype=torch.uint8)
+    try:
+        block = spare.pop()  # in one step, since threads may share a Recommender
+    except IndexError:
+        block = torch.empty(room, dtype=torch.uint8)
     loan = block.numpy()[:size]  # torch holds on to it for as long as any tensor has the memory
     weakref.finalize(loan, spare.append, block)
     return torch.from_numpy(loan).view(like.dtype).view(shape).data  # not a view, to autograd

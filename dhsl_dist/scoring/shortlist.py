@@ -8,6 +8,7 @@ from torch import Tensor
 
 from dhsl_dist.data.pairs import Pairs
 from dhsl_dist.model.kernels import dots, fastest_dtype, kth_smallest
+from dhsl_dist.recycling import recycled
 
 # The k-th best of the groups' maxima bounds the k-th best score, and maxima are cheap.
 GROUP, GROUPS_FOR_EACH_PLACE = 32, 8
@@ -36,7 +37,7 @@ class RoundedItems:
         """The query and item of each candidate. No rounding can keep one of the best k out."""
         reach = queries.norm(dim=1, keepdim=True).mul_(self.longest).add_(self.widest + 1e-20)
         scaled = F.pad(F.pad(queries, (0, 1), value=1).div_(reach.mul_(1.02)), (0, 1), value=1)
-        scores = dots(scaled.to(self.vectors.dtype), self.vectors)
+        scores = _rough_dots(scaled.to(self.vectors.dtype), self.vectors)
         scores[barred.user, barred.item] = BARRED
         size = GROUP
         while size > 1 and scores.shape[1] < size * GROUPS_FOR_EACH_PLACE * k:
@@ -51,3 +52,9 @@ class RoundedItems:
         query, group = (maxima >= least).nonzero(as_tuple=True)
         row, member = (grouped[query, :, group] >= least[query]).nonzero(as_tuple=True)
         return query[row], member.mul_(groups).add_(group[row])
+
+
+def _rough_dots(queries: Tensor, vectors: Tensor) -> Tensor:
+    if vectors.dtype == torch.float32:  # its faster kernel cannot be given the memory
+        return dots(queries, vectors)
+    return torch.mm(queries, vectors.T, out=recycled(vectors, (len(queries), len(vectors))))
