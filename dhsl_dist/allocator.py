@@ -5,7 +5,7 @@ import os
 import platform
 
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from malloc.h
-LARGE_JOB_BYTES = 2**29
+LARGE_JOB_BYTES = 3 * 2**28
 
 
 def use_huge_pages() -> None:

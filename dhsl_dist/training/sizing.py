@@ -19,6 +19,7 @@ IDLE_RANK = 0.5 * GIB  # the libraries, or a CUDA context
 MARGIN = 1.25  # the estimate's own error: only a job beyond it clearly cannot fit
 MOST_RANKS = 4096
 PAIR_BYTES, ENTRY_BYTES = 40, 30
+WORKING_BYTES = 0.15 * GIB  # for chunks and evaluation, whatever the size of the log
 
 
 class Estimate(NamedTuple):
@@ -38,7 +39,7 @@ def estimate(config: JobConfig, manifest: Manifest, ranks: int) -> Estimate:
 
     # Online and best tables, two Adam moments, the output, two gradients, and the target.
     tables = (7 + bool(model.contrast.beta)) * nodes * encoder.width * 4
-    states = (1 + encoder.layers) * fused * nodes * row + 2 * nodes * row
+    states = ((3 + encoder.layers) * fused - 1) * nodes * row  # fitted to measured peaks
     messages = 3 * sum(touched[:fused]) * row * (ranks > 1)
     attributes = manifest.users * manifest.user_attributes
     attributes += manifest.items * manifest.item_attributes
@@ -46,7 +47,9 @@ def estimate(config: JobConfig, manifest: Manifest, ranks: int) -> Estimate:
 
     passes = 2 + bool(model.contrast.beta) + (fused < relations)
     rows = passes * encoder.layers * products(encoder.hops) * sum(touched) + 2 * touched[0]
-    return Estimate(tables + states + messages + graph, rows * row * (1 - 1 / ranks))
+    return Estimate(
+        tables + states + messages + graph + WORKING_BYTES, rows * row * (1 - 1 / ranks)
+    )
 
 
 def check_size(
