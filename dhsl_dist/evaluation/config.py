@@ -24,7 +24,7 @@ class ReportConfig:
 class EvaluationConfig(ReportConfig):
     every: int = 20  # steps between validations
     metric: str = "ndcg@20"  # chooses the best model
-    patience: int = 3  # validations without a better model before training stops; 0 never stops
+    patience: int = 3  # validations without a higher value before training stops; 0 never stops
     users: int = 3000  # about the most users in a validation during training
 
     def __post_init__(self) -> None:
