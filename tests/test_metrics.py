@@ -76,7 +76,7 @@ def test_top_k_is_a_stable_sort_of_all_scores(seed, items, k, block, exclude):
     st.sampled_from([0, 2, 3]),
 )
 def test_one_users_list_is_their_list_in_a_batch(seed, items, k, spread, exclude):
-    width, k = 2 + seed % 30, min(k, items)
+    width, k = 1 + seed % 30, min(k, items)
     users = Nodes(normal(seed, 3, width).float(), torch.ones(3, 3))
     alike = (normal(1, 1, width) + spread * normal(2, items, width)).float()
     degrees = (1 + spread * normal(3, items, 3).abs().float()) * (normal(4, items, 1) > -1)

@@ -34,7 +34,9 @@ class OneUserRanker:
         embeddings, padding = items.embeddings.numpy(), (0, -len(items) % GROUP)
         whole, self._step = _in_bytes(embeddings)
         self._error = _longest(whole * np.float32(self._step) - embeddings)
-        self._bytes = torch.from_numpy(np.pad(whole, (padding, (0, 0)))).T
+        rows = torch.from_numpy(np.pad(whole, (padding, (0, 0))))
+        # torch misreads the strides of a transposed single column.
+        self._bytes = rows.T if rows.shape[1] > 1 else rows.view(1, -1)
         self._longest = _longest(embeddings) + self._error
         bias = head.bias(items).numpy()
         self._bias_error = FLOAT_ERROR * (1 + float(np.abs(bias).max()))
