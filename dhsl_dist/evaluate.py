@@ -5,20 +5,20 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from dhsl_dist.atomic import write_text
-from dhsl_dist.command import say
+from dhsl_dist.cli.command import log
+from dhsl_dist.cli.ranks import run_on_ranks
 from dhsl_dist.data.config import DataConfig
 from dhsl_dist.errors import UserError
-from dhsl_dist.evaluation.brought import judge_test_file
 from dhsl_dist.evaluation.config import ReportConfig
-from dhsl_dist.evaluation.evaluator import Evaluator, load_share
+from dhsl_dist.evaluation.evaluator import Evaluator, load_shard
 from dhsl_dist.evaluation.table import format_report
+from dhsl_dist.evaluation.test_file import evaluate_test_file
 from dhsl_dist.parallel.world import World
 from dhsl_dist.preparation import read_pairs
-from dhsl_dist.ranks import run_on_ranks
 from dhsl_dist.serving.stored import StoredModel
+from dhsl_dist.storage.atomic import write_text
 from dhsl_dist.training.best import Best
-from dhsl_dist.training.checkpoints import Checkpoints
+from dhsl_dist.training.checkpoint.store import Checkpoints
 from dhsl_dist.training.config import FinishedRun
 from dhsl_dist.training.run_folder import RunFolder
 
@@ -38,8 +38,8 @@ def main(config: EvaluateConfig, world: World) -> None:
         report = _on_held_out_pairs(config, run, world)
     else:
         report = _on_test_file(config, config.test, run, world)
-    say(format_report(report))
-    if config.output and world.leads:
+    log(format_report(report))
+    if config.output and world.is_main:
         write_text(Path(config.output), json.dumps(report, indent=2))
 
 
@@ -48,15 +48,15 @@ def _on_held_out_pairs(config: EvaluateConfig, run: RunFolder, world: World) -> 
     job, dataset = run.read_config(), Path(config.data.dir or run.dataset())
     world.choose_device()
     world.connect(config.run.timeout)
-    share = load_share(world, dataset, job.model, job.seed)
-    run.approve(share.manifest)
-    checkpoint = Checkpoints(world, run.checkpoints).newest(say, set_aside=False)
+    data = load_shard(world, dataset, job.model, job.seed)
+    run.approve(data.manifest)
+    checkpoint = Checkpoints(world, run.checkpoints).newest(log, set_aside=False)
     if checkpoint is None or checkpoint.progress.best_step is None:
         raise UserError(f"{run.path} has no checkpoint with a finished model")
-    best = Best(job.model, share)
+    best = Best(job.model, data)
     checkpoint.fill(best.tensors())
     settings = replace(job.evaluation, metric="auroc", **vars(config.evaluation))
-    return Evaluator(settings, job.model, share, job.seed).report(
+    return Evaluator(settings, job.model, data, job.seed).report(
         best.encoder, best.tables, best.head
     )
 
@@ -64,10 +64,10 @@ def _on_held_out_pairs(config: EvaluateConfig, run: RunFolder, world: World) -> 
 def _on_test_file(
     config: EvaluateConfig, file: str, run: RunFolder, world: World
 ) -> dict[str, Any]:
-    model, test = StoredModel.read(run.path), read_pairs(config.data, file, say)
+    model, test = StoredModel.read(run.path), read_pairs(config.data, file, log)
     world.connect(config.run.timeout)
     valid = json.loads(run.metrics.read_bytes())["valid"] if run.metrics.exists() else {}
-    return judge_test_file(world, model, test, config.evaluation.ks, valid.get("threshold"), say)
+    return evaluate_test_file(world, model, test, config.evaluation.ks, valid.get("threshold"), log)
 
 
 if __name__ == "__main__":

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from dhsl_dist.command import run_command, say
+from dhsl_dist.cli.command import log, run_command
 from dhsl_dist.data.config import DataConfig
 from dhsl_dist.errors import UserError, require_range
 from dhsl_dist.preparation import prepare
@@ -21,7 +21,7 @@ class PrepareConfig:
 def main(config: PrepareConfig) -> None:
     if config.data.dir is None:
         raise UserError("set data.dir to the folder that is to hold the dataset")
-    prepare(config.data, Path(config.data.dir), config.seed, say)
+    prepare(config.data, Path(config.data.dir), config.seed, log)
 
 
 if __name__ == "__main__":

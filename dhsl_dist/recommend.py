@@ -9,9 +9,9 @@ from typing import Any
 import pyarrow as pa
 from tqdm import tqdm
 
+from dhsl_dist.cli.ranks import run_on_ranks
 from dhsl_dist.errors import UserError, require, require_range
 from dhsl_dist.parallel.world import World
-from dhsl_dist.ranks import run_on_ranks
 from dhsl_dist.serving.ids import as_text
 from dhsl_dist.serving.output import open_output
 from dhsl_dist.serving.recommender import Recommender
@@ -51,9 +51,9 @@ def main(config: RecommendConfig, world: World) -> None:
 
     size = max(1, BATCH_ROWS // config.k)
     with ExitStack() as stack:
-        if world.leads:
+        if world.is_main:
             write = stack.enter_context(open_output(config.output, lists([]).schema))
-        progress = stack.enter_context(_progress(len(users), world.leads and bool(config.output)))
+        progress = stack.enter_context(_progress(len(users), world.is_main and bool(config.output)))
         for first in range(0, len(users), size * world.size):
             start = first + size * world.rank
             for part in world.collect_bytes(_serialized(lists(users[start : start + size]))):

@@ -7,10 +7,10 @@ from pathlib import Path
 from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
 
-from dhsl_dist.allocator import use_huge_pages
-from dhsl_dist.command import say
+from dhsl_dist.cli.allocator import use_huge_pages
+from dhsl_dist.cli.command import log
+from dhsl_dist.cli.ranks import run_on_ranks
 from dhsl_dist.parallel.world import World
-from dhsl_dist.ranks import run_on_ranks
 from dhsl_dist.training.config import JobConfig
 
 
@@ -20,7 +20,7 @@ def main(config: JobConfig, world: World) -> None:
 
     folder = Path(config.run.dir or job.default_run_dir(config.data))
     config.run.dir = str(folder / _trial_name())
-    if not job.train(config, world, say):
+    if not job.train(config, world, log):
         sys.exit()  # or a sweep would go on to its next trial
 
 

@@ -12,7 +12,7 @@ import psutil
 import pytest
 from support import SMALL, RankDied, on_ranks
 
-from dhsl_dist.command import job_settings
+from dhsl_dist.cli.command import job_settings
 from dhsl_dist.parallel.world import lost_a_rank
 
 # What these tests rely on is set here, whatever the presets hold.

@@ -12,7 +12,7 @@ import traceback
 import numpy as np
 import torch
 
-from dhsl_dist.command import job_settings
+from dhsl_dist.cli.command import job_settings
 from dhsl_dist.data.config import DataConfig
 from dhsl_dist.data.pairs import Pairs
 from dhsl_dist.data.sides import Sides
@@ -28,7 +28,7 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 # Ranks are forked from a server that has done the slow imports once.
 _processes = multiprocessing.get_context("forkserver")
 _processes.set_forkserver_preload(
-    ["dhsl_dist.training.job", "dhsl_dist.command", "hypothesis", "pytest", "torch._dynamo"]
+    ["dhsl_dist.training.job", "dhsl_dist.cli.command", "hypothesis", "pytest", "torch._dynamo"]
 )
 
 

@@ -40,8 +40,10 @@ class SplitConfig:
             self.kind in SPLIT_KINDS,
             f"data.split.kind must be one of {', '.join(SPLIT_KINDS)}, not {self.kind!r}",
         )
-        for key, share in (("valid", self.valid_share(1)), ("test", self.test)):
-            require(0 <= share < 1, f"data.split.{key} must be from 0 to below 1, not {share}")
+        for key, fraction in (("valid", self.valid_share(1)), ("test", self.test)):
+            require(
+                0 <= fraction < 1, f"data.split.{key} must be from 0 to below 1, not {fraction}"
+            )
         require(
             self.valid_share(1) + self.test < 1,
             "data.split.valid and data.split.test leave nothing to train on",

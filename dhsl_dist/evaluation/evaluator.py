@@ -7,57 +7,57 @@ from typing import Any
 
 from torch import Tensor
 
+from dhsl_dist.data.dataset_shard import DatasetShard
 from dhsl_dist.data.manifest import Manifest
 from dhsl_dist.data.pairs import Pairs
-from dhsl_dist.data.share import Share
 from dhsl_dist.data.sides import Sides
 from dhsl_dist.evaluation.config import EvaluationConfig
 from dhsl_dist.evaluation.head_fit import fit_head
 from dhsl_dist.evaluation.held_out import HeldOut
 from dhsl_dist.evaluation.metrics import Metrics
-from dhsl_dist.evaluation.snapshot import Known, Snapshot
+from dhsl_dist.evaluation.snapshot import ObservedEdges, Snapshot
+from dhsl_dist.graph.hypergraph import Hypergraphs
 from dhsl_dist.model.config import Loss, ModelConfig
 from dhsl_dist.model.encoder import Encoder
-from dhsl_dist.model.hypergraph import Hypergraphs
 from dhsl_dist.parallel.keyed import Key
 from dhsl_dist.parallel.world import World
-from dhsl_dist.scoring.head import DEGREES, Head
+from dhsl_dist.ranking.head import DEGREES, Head
 
 # The most edges that are set aside for the head: in all, of the target's, and of all the pairs.
 HEAD_PAIRS, HEAD_TARGET_SHARE, HEAD_GRAPH_SHARE = 4000, 0.15, 0.04
 
 
-def load_share(world: World, dataset: Path, model: ModelConfig, seed: int) -> Share:
+def load_shard(world: World, dataset: Path, model: ModelConfig, seed: int) -> DatasetShard:
     """This rank's share, with some target edges set aside if the model has a ranking head."""
     manifest = Manifest.read(dataset)
     pairs = min(HEAD_PAIRS, HEAD_GRAPH_SHARE * manifest.pairs) if model.head else 0
     head_share = min(HEAD_TARGET_SHARE, pairs / max(1, manifest.splits["train"]))
-    return Share.load(world, dataset, head_share, Key(seed) / "head")
+    return DatasetShard.load(world, dataset, head_share, Key(seed) / "head")
 
 
 class Evaluator:
     def __init__(
-        self, config: EvaluationConfig, model: ModelConfig, share: Share, seed: int
+        self, config: EvaluationConfig, model: ModelConfig, data: DatasetShard, seed: int
     ) -> None:
-        self.config, self.model, self.share = config, model, share
+        self.config, self.model, self.data = config, model, data
         self.key = Key(seed) / "evaluation"
-        self.training = Known(share, share.train)
-        self.prior = Head.plain(share.manifest, share.world.device)
+        self.training = ObservedEdges(data, data.train)
+        self.prior = Head.plain(data.manifest, data.world.device)
         if model.recommendation.loss is Loss.softmax:
             # Start from the training loss's own logit. The user's degree changes no list, but
             # it makes the scores of different users comparable: P(u, i) = P(i | u) P(u).
             self.prior.weights.div_(model.recommendation.temperature)
             self.prior.weights[:, DEGREES] = model.recommendation.popularity
             self.prior.weights[:, self.prior.user_features.start] = 0.5
-        self._sample = HeldOut(share, share.valid, config.users, self.key)
+        self._sample = HeldOut(data, data.valid, config.users, self.key)
 
     @property
     def can_validate(self) -> bool:
         return self._sample.available > 0
 
     @cached_property
-    def _before_validation(self) -> Known:
-        return Known(self.share, self.share.train, self.share.head)
+    def _before_validation(self) -> ObservedEdges:
+        return ObservedEdges(self.data, self.data.train, self.data.head)
 
     def fit_head(self, snapshot: Snapshot) -> Head:
         return fit_head(snapshot, self.prior, self.key / "head") if self.model.head else self.prior
@@ -73,11 +73,11 @@ class Evaluator:
         self, encoder: Encoder, tables: Sides[Tensor], head: Head, graphs: Hypergraphs | None = None
     ) -> dict[str, Any]:
         """`valid` and `test` metrics, and the simple rules'. `graphs` is the training graph."""
-        share, ks = self.share, self.config.ks
+        data, ks = self.data, self.config.ks
         report: dict[str, Any] = {"valid": {}, "test": {}, "rules": {}}
 
         def judge(split: str, pairs: Pairs, encode: Callable[[], Snapshot]) -> None:
-            held_out = HeldOut(share, pairs, self.config.final_users, self.key)
+            held_out = HeldOut(data, pairs, self.config.final_users, self.key)
             if held_out.available:
                 snapshot = encode()
                 report[split] = held_out.judge(snapshot, head, ks, report["valid"].get("threshold"))
@@ -87,8 +87,10 @@ class Evaluator:
             return self.training.encode(encoder, tables, graphs).knowing(self._before_validation)
 
         def for_test() -> Snapshot:
-            return Known(share, self._before_validation.pairs, share.valid).encode(encoder, tables)
+            return ObservedEdges(data, self._before_validation.pairs, data.valid).encode(
+                encoder, tables
+            )
 
-        judge("valid", share.valid, for_validation)
-        judge("test", share.test, for_test)
+        judge("valid", data.valid, for_validation)
+        judge("test", data.test, for_test)
         return report

@@ -11,7 +11,7 @@ from dhsl_dist.evaluation.head_likelihood import Likelihood
 from dhsl_dist.evaluation.snapshot import Snapshot
 from dhsl_dist.parallel.keyed import Key
 from dhsl_dist.parallel.world import World
-from dhsl_dist.scoring.head import DEGREES, DOT, ONE, Head
+from dhsl_dist.ranking.head import DEGREES, DOT, ONE, Head
 
 # Spread of the Gaussian priors, which decide what a few dozen events cannot.
 DEGREE_SPREAD, OTHER_SPREAD = 0.5, 4.0
@@ -27,7 +27,7 @@ KNOWN_BONUS = 10.0
 def fit_head(snapshot: Snapshot, prior: Head, key: Key) -> Head:
     """First over the catalogue. That fit is led by the many edges which no list would hold, so
     a second one moves it as far as the edges at the top of the lists give reason to."""
-    world, precision = snapshot.known.share.world, _prior_precision(prior)
+    world, precision = snapshot.known.data.world, _prior_precision(prior)
     catalogue, top = Likelihood.of_catalogue_and_top(snapshot, prior, key)
     weights = _most_probable(world, catalogue, prior.weights.double(), precision)
     precision[DOT, DOT] += SCALE_SPREAD**-2

@@ -10,8 +10,8 @@ from dhsl_dist.data.pairs import ANY_BEHAVIOR, Pairs
 from dhsl_dist.evaluation.snapshot import Snapshot
 from dhsl_dist.parallel.keyed import Key
 from dhsl_dist.parallel.world import World
-from dhsl_dist.scoring.head import Head, pair_features
-from dhsl_dist.scoring.top_k import NO_ITEM
+from dhsl_dist.ranking.head import Head, pair_features
+from dhsl_dist.ranking.top_k import NO_ITEM
 
 # A user's own items and best untouched ones make up the top; random ones stand for the rest.
 BEST, RANDOM = 48, 32
@@ -34,17 +34,17 @@ class Likelihood:
         cls, snapshot: Snapshot, prior: Head, key: Key
     ) -> tuple["Likelihood", "Likelihood"]:
         """Of every edge among all items; and of the top alone, with all users counting alike."""
-        share = snapshot.known.share
-        chosen = share.head.user.unique_consecutive()
+        data = snapshot.known.data
+        chosen = data.head.user.unique_consecutive()
         candidates = _candidates(snapshot, prior, chosen, key)
         users, items, pairs = snapshot.fetch(chosen, candidates.user, candidates.item)
         patterns = prior.patterns(pairs.behaviors)
         warm = items.log_degrees[pairs.item, 0] > 0  # no others are ever recommended
-        rows = (warm & (pairs.behaviors & share.target_bits == 0)).nonzero()[:, 0]
+        rows = (warm & (pairs.behaviors & data.target_bits == 0)).nonzero()[:, 0]
         rows = rows[patterns[rows].sort(stable=True).indices]
         features = pair_features(users, items, pairs[rows]).double()
         owners, roles = candidates.user[rows].long(), candidates.behaviors[rows]
-        log_counts = (roles == SAMPLED) * math.log(share.shards.items.total / RANDOM)
+        log_counts = (roles == SAMPLED) * math.log(data.shards.items.total / RANDOM)
         columns = owners, patterns[rows], features, log_counts
 
         def over(kept: Tensor | slice, weights: Tensor) -> "Likelihood":
@@ -56,7 +56,7 @@ class Likelihood:
 
         each_edge = (roles & POSITIVE != 0).double()
         each_user = each_edge / users.log_degrees[owners, prior.target_relation].exp()
-        totals = share.world.sum(torch.stack([each_edge.sum(), each_user.sum()]))
+        totals = data.world.sum(torch.stack([each_edge.sum(), each_user.sum()]))
         each_user *= totals[0] / totals[1].clamp(min=1e-12)
         return over(slice(None), each_edge), over(roles & TOP != 0, each_user)
 
@@ -86,7 +86,7 @@ class Likelihood:
 
 def _candidates(snapshot: Snapshot, prior: Head, users: Tensor, key: Key) -> Pairs:
     """Pairs by place in `users`, with their roles in place of behaviours."""
-    share = snapshot.known.share
+    data = snapshot.known.data
 
     def with_role(pairs: Pairs, role: int) -> Pairs:
         return Pairs(pairs.user, pairs.item, torch.full_like(pairs.item, role))
@@ -96,11 +96,11 @@ def _candidates(snapshot: Snapshot, prior: Head, users: Tensor, key: Key) -> Pai
         item = items[rows, columns].int()
         return with_role(Pairs(rows.int(), item, item), role)
 
-    draws = (users.long() + share.shards.users.start)[:, None] * RANDOM
-    draws = key.below(draws + torch.arange(RANDOM, device=users.device), share.shards.items.total)
+    draws = (users.long() + data.shards.users.start)[:, None] * RANDOM
+    draws = key.below(draws + torch.arange(RANDOM, device=users.device), data.shards.items.total)
     return Pairs.merge(
         [
-            with_role(share.head.of_users(users), POSITIVE),
+            with_role(data.head.of_users(users), POSITIVE),
             with_role(snapshot.known.pairs.of_users(users), TOP),
             from_lists(snapshot.rank(prior, users, BEST, ANY_BEHAVIOR).items, TOP),
             from_lists(draws, SAMPLED),

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from dhsl_dist.data.pairs import Pairs
 from dhsl_dist.parallel.world import World
-from dhsl_dist.scoring.top_k import NO_ITEM
+from dhsl_dist.ranking.top_k import NO_ITEM
 
 Metrics = dict[str, float]
 NOT_METRICS = ("users", "threshold")  # they travel with the metrics, and are not shown as such

@@ -6,28 +6,28 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
+from dhsl_dist.data.dataset_shard import DatasetShard
 from dhsl_dist.data.pairs import Pairs
-from dhsl_dist.data.share import Share
 from dhsl_dist.data.sides import Sides
+from dhsl_dist.graph.hypergraph import Hypergraphs
+from dhsl_dist.graph.incidence import distinct
+from dhsl_dist.graph.views import View
 from dhsl_dist.model.encoder import Encoder
-from dhsl_dist.model.hypergraph import Hypergraphs
-from dhsl_dist.model.incidence import distinct
-from dhsl_dist.model.views import View
 from dhsl_dist.parallel.keyed import Key
 from dhsl_dist.parallel.shard import Route
-from dhsl_dist.scoring.head import Head, Nodes, degrees, signals_of
-from dhsl_dist.scoring.profiles import with_profiles
-from dhsl_dist.scoring.top_k import BLOCK_ITEMS, ItemBlock, Ranking, top_k
+from dhsl_dist.ranking.head import Head, Nodes, degrees, signals_of
+from dhsl_dist.ranking.profiles import with_profiles
+from dhsl_dist.ranking.top_k import BLOCK_ITEMS, ItemBlock, Ranking, top_k
 
 
-class Known:
+class ObservedEdges:
     """Interactions that a model may use, with the log degrees of this rank's nodes in them."""
 
-    def __init__(self, share: Share, *parts: Pairs) -> None:
-        self.share = share
+    def __init__(self, data: DatasetShard, *parts: Pairs) -> None:
+        self.data = data
         self.pairs = pairs = parts[0] if len(parts) == 1 else Pairs.merge(parts)
-        users, items = share.shards
-        behaviors = len(share.manifest.behaviors)
+        users, items = data.shards
+        behaviors = len(data.manifest.behaviors)
         touched, rows = distinct(pairs.item, items.total)
         at_items = Route(items, touched).add_up(degrees(pairs, rows, len(touched), behaviors))
         at_users = degrees(pairs, pairs.user, len(users), behaviors)
@@ -38,23 +38,23 @@ class Known:
         self, encoder: Encoder, tables: Sides[Tensor], graphs: Hypergraphs | None = None
     ) -> "Snapshot":
         """Propagate over `graphs`, or else over the known pairs. Always in fp32."""
-        share, width = self.share, encoder.config.width
-        behaviors = len(share.manifest.behaviors)
-        graphs = graphs or Hypergraphs(share.shards, self.pairs, behaviors, width, Key(0))
-        z, _ = encoder(View.whole(graphs, width, torch.float32), tables, share.attributes)
+        data, width = self.data, encoder.config.width
+        behaviors = len(data.manifest.behaviors)
+        graphs = graphs or Hypergraphs(data.shards, self.pairs, behaviors, width, Key(0))
+        z, _ = encoder(View.whole(graphs, width, torch.float32), tables, data.attributes)
         return Snapshot(self, z)
 
 
 @dataclass(frozen=True)
 class Snapshot:
-    known: Known
+    known: ObservedEdges
     embeddings: Sides[Tensor]
 
     @property
     def nodes(self) -> Sides[Nodes]:
         return self.embeddings.map(Nodes, self.known.log_degrees)
 
-    def knowing(self, known: Known) -> "Snapshot":
+    def knowing(self, known: ObservedEdges) -> "Snapshot":
         return replace(self, known=known)
 
     def without_embeddings(self) -> "Snapshot":
@@ -74,21 +74,21 @@ class Snapshot:
 
     def fetch_items(self, pairs: Pairs) -> tuple[Nodes, Pairs]:
         """The items of some pairs; and the pairs, with rows there in place of ids."""
-        shard, items = self.known.share.shards.items, self.nodes.items
+        shard, items = self.known.data.shards.items, self.nodes.items
         wanted, rows = distinct(pairs.item, shard.total)
         route = Route(shard, wanted)
         fetched = Nodes(route.fetch(items.embeddings), route.fetch(items.log_degrees))
         return fetched, replace(pairs, item=rows)
 
     def _users(self, users: Tensor, own: Pairs) -> Nodes:
-        share, nodes = self.known.share, self.nodes.users[users]
-        if not signals_of(share.manifest):
+        data, nodes = self.known.data, self.nodes.users[users]
+        if not signals_of(data.manifest):
             return nodes
         items, own = self.fetch_items(own)
-        return with_profiles(nodes, own, items, share.target_bits)
+        return with_profiles(nodes, own, items, data.target_bits)
 
     def _item_blocks(self, head: Head) -> Iterator[ItemBlock]:
-        shard, items = self.known.share.shards.items, self.nodes.items
+        shard, items = self.known.data.shards.items, self.nodes.items
         streams = (shard.blocks(x, BLOCK_ITEMS) for x in (items.embeddings, items.log_degrees))
         for (first, embeddings), (_, log_degrees) in zip(*streams, strict=True):
             nodes = Nodes(embeddings, log_degrees)

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from dhsl_dist.model.bank import EMPTY, Bank
 from dhsl_dist.model.config import Pacing, Scoring
-from dhsl_dist.model.kernels import dots, kth_smallest
+from dhsl_dist.ops.kernels import kth_smallest, matmul_no_grad
 from dhsl_dist.parallel.shard import Shard
 
 POWERS = {Pacing.none: 0.0, Pacing.root: 0.5, Pacing.linear: 1.0, Pacing.quadratic: 2.0}
@@ -27,15 +27,15 @@ def difficulty(scoring: Scoring, anchors: Tensor, bank: Bank) -> Tensor:
     """[anchors, local slots], higher for harder. Only the order within a row has a meaning."""
     entries = bank.embeddings
     if scoring is Scoring.dot:
-        return dots(anchors, entries)
+        return matmul_no_grad(anchors, entries)
     if scoring is Scoring.cosine:
-        return dots(anchors, F.normalize(entries, dim=1))
+        return matmul_no_grad(anchors, F.normalize(entries, dim=1))
     # Minus the squared Mahalanobis distance, without the part that is the anchor's alone.
     mean, covariance = _moments(bank)
     centred = entries.double() - mean
     whitened = torch.linalg.solve(covariance, centred.T).T
     own = torch.linalg.vecdot(whitened, centred)
-    return dots(anchors - mean.float(), 2 * whitened.float().contiguous(), -own.float())
+    return matmul_no_grad(anchors - mean.float(), 2 * whitened.float().contiguous(), -own.float())
 
 
 def _moments(bank: Bank) -> tuple[Tensor, Tensor]:

@@ -7,11 +7,11 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from dhsl_dist.data.sides import Sides
+from dhsl_dist.graph.hypergraph import Convolution
+from dhsl_dist.graph.views import View
 from dhsl_dist.model.activation import ACTIVATIONS
 from dhsl_dist.model.config import EncoderConfig
 from dhsl_dist.model.fusion import FusionWeights, gated_fusion, residual_start, unit_length
-from dhsl_dist.model.hypergraph import Convolution
-from dhsl_dist.model.views import View
 
 
 class SideWeights(nn.Module):

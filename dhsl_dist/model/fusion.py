@@ -7,8 +7,8 @@ from torch import Tensor
 
 from dhsl_dist.model.activation import ACTIVATIONS, Elementwise
 from dhsl_dist.model.config import Activation
-from dhsl_dist.model.kernels import chunk_rows, cross, dots
-from dhsl_dist.recycling import recycled
+from dhsl_dist.ops.kernels import chunk_rows, gram, matmul_no_grad
+from dhsl_dist.ops.recycling import recycled
 
 # Added under the root, so that a node with no edges gives zeros and no huge gradient.
 LENGTH_FLOOR = 1e-4
@@ -54,12 +54,12 @@ class _GatedFusion(torch.autograd.Function):
         for r, rows in _chunks(states):
             y = outputs[r, rows]
             if activation:
-                activation.apply(dots(states[r, rows], projection_rows[r]), y)
+                activation.apply(matmul_no_grad(states[r, rows], projection_rows[r]), y)
             opening = torch.sigmoid(y @ gate[r] + gate_bias[r], out=opened[r, rows])[:, None]
             if r:
-                fused[rows].addcmul_(dots(y, fusion_rows[r]), opening)
+                fused[rows].addcmul_(matmul_no_grad(y, fusion_rows[r]), opening)
             else:
-                torch.mul(dots(y, fusion_rows[r]), opening, out=fused[rows])
+                torch.mul(matmul_no_grad(y, fusion_rows[r]), opening, out=fused[rows])
         ctx.activation = activation
         ctx.save_for_backward(states, outputs, opened, projection, gate, fusion)
         totals = opened.sum(1, dtype=torch.float32)
@@ -76,15 +76,15 @@ class _GatedFusion(torch.autograd.Function):
         )
         for r, rows in _chunks(states):
             y, through = outputs[r, rows], gradient[rows] * opened[r, rows, None]
-            to_y = dots(through, fusion[r])
+            to_y = matmul_no_grad(through, fusion[r])
             to_logit = torch.linalg.vecdot(to_y, y).mul_(1 - opened[r, rows])
             if ctx.activation:
                 to_y = ctx.activation.backward(to_y.addcmul_(to_logit[:, None], gate[r]), y)
-                to_states[r, rows] = dots(to_y, projection[r])
-                to_projection[r] += cross(states[r, rows], to_y)
+                to_states[r, rows] = matmul_no_grad(to_y, projection[r])
+                to_projection[r] += gram(states[r, rows], to_y)
             else:
                 torch.addcmul(to_y, to_logit[:, None], gate[r], out=to_states[r, rows])
-            to_fusion[r] += cross(y, through)
+            to_fusion[r] += gram(y, through)
             to_gate[r] += to_logit @ y
             to_logits[r, rows] = to_logit
         return None, to_states, to_projection, to_gate, to_logits.sum(1), to_fusion

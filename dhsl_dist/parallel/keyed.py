@@ -37,13 +37,13 @@ class Key:
         """A uniform int64 for each id."""
         return _mix(ids.long() * (0x9E3779B97F4A7C15 - 2**64) + self.value)
 
-    def tickets(self, ids: Tensor) -> Tensor:
+    def hash32(self, ids: Tensor) -> Tensor:
         """A uniform int32 for each id, to keep and `redraw` at every step."""
         return self.words(ids).int()
 
-    def redraw(self, tickets: Tensor) -> Tensor:
+    def redraw(self, edge_hash: Tensor) -> Tensor:
         """Fresh uniform int32 by multiply-shift hashing: two cheap passes over the edges."""
-        return (tickets ^ (self.value >> 32)).mul_((self.value % 2**32 - 2**31) | 1)
+        return (edge_hash ^ (self.value >> 32)).mul_((self.value % 2**32 - 2**31) | 1)
 
     def below(self, ids: Tensor, bound: int) -> Tensor:
         return self.words(ids).remainder_(bound)

@@ -57,12 +57,12 @@ class Sample:
         self.ids = ids.to(self.world.device, non_blocking=True)
         self.local = self.ids.split(self.counts)[self.world.rank] - shard.start
 
-    def share(self, owned: Tensor) -> Tensor:
+    def all_gather(self, owned: Tensor) -> Tensor:
         """All of the sample's rows, from each rank's `table[sample.local]`."""
         return self.world.gather(owned, self.counts)
 
     def read(self, table: Tensor) -> Tensor:
-        return self.share(table.index_select(0, self.local))
+        return self.all_gather(table.index_select(0, self.local))
 
 
 class Route:

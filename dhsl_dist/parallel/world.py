@@ -15,8 +15,8 @@ import torch.distributed as dist
 from torch import Tensor
 
 from dhsl_dist.errors import require
+from dhsl_dist.ops.recycling import recycled
 from dhsl_dist.parallel.launcher import POLL_SECONDS, meet
-from dhsl_dist.recycling import recycled
 
 LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
 
@@ -46,7 +46,7 @@ class World:
         return cls(*meet())
 
     @property
-    def leads(self) -> bool:
+    def is_main(self) -> bool:
         return self.rank == 0
 
     @property
@@ -85,11 +85,11 @@ class World:
             self.barrier()
             dist.destroy_process_group()
 
-    def leader_decides(self, work: Callable[[], Any]) -> Any:
+    def main_decides(self, work: Callable[[], Any]) -> Any:
         """Run `work` on rank 0 and give every rank its JSON result, however long it takes."""
         self._announcements += 1
         key = f"announcement/{self._announcements}"
-        if self.leads:
+        if self.is_main:
             self._store.set(key, json.dumps(work()))
         while not self._store.check([key]):
             require(not self._store.check(["failure/reported"]), "another rank failed")
@@ -133,9 +133,9 @@ class World:
         """Every rank's payload on rank 0, in rank order; nothing on the others."""
         sizes = self.stack(torch.tensor(len(payload), device=self.device)).tolist()
         rows = torch.from_numpy(np.frombuffer(payload, np.uint8).copy()).to(self.device)
-        sent, received = [len(payload)] + [0] * (self.size - 1), [n * self.leads for n in sizes]
+        sent, received = [len(payload)] + [0] * (self.size - 1), [n * self.is_main for n in sizes]
         parts = self.exchange(rows, sent, received).cpu().split(received)
-        return [part.numpy().tobytes() for part in parts] if self.leads else []
+        return [part.numpy().tobytes() for part in parts] if self.is_main else []
 
     def texts(self, own: str) -> list[str]:
         """Every rank's short text, on every rank."""

@@ -12,8 +12,8 @@ from dhsl_dist.data.config import DataConfig
 from dhsl_dist.data.manifest import Manifest
 from dhsl_dist.errors import UserError, require
 from dhsl_dist.nested import flatten
-from dhsl_dist.preparation.files import InputFile, Inputs, find_files, find_inputs
 from dhsl_dist.preparation.folder import DatasetFolder
+from dhsl_dist.preparation.readers.files import InputFile, Inputs, find_files, find_inputs
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -82,7 +82,7 @@ def open_prepared(config: DataConfig, directory: Path) -> Manifest:
 
 def read_pairs(config: DataConfig, path: str, report: Callable[[str], None] = print) -> "pa.Table":
     """A test file's `user` and `item`, with `behavior` and `label` where it has them."""
-    from dhsl_dist.preparation.pairs import read_pair_files
+    from dhsl_dist.preparation.readers.pairs import read_pair_files
 
     with TemporaryDirectory() as scratch:
         return read_pair_files(find_files(path), config, Path(scratch), report)

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dhsl_dist.preparation.formats.table import BadValue
+from dhsl_dist.preparation.readers.table import BadValue
 
 MAX_ID_BYTES = 4096
 _FIRST_BYTES = np.array([2 ** (8 * count) - 1 for count in range(9)], np.uint64)  # masks

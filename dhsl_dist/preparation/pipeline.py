@@ -19,15 +19,16 @@ import pyarrow as pa
 from dhsl_dist.data.config import DataConfig
 from dhsl_dist.data.manifest import Manifest, behavior_name
 from dhsl_dist.errors import UserError, require
-from dhsl_dist.preparation import attributes, edges, events, incidence, nodes, split, summary
-from dhsl_dist.preparation.behaviors import require_few, unknown_names
+from dhsl_dist.preparation import summary
 from dhsl_dist.preparation.cluster import Cluster, open_cluster
-from dhsl_dist.preparation.columns import SIDES
-from dhsl_dist.preparation.files import InputFile, Inputs
-from dhsl_dist.preparation.formats.table import BadValue
-from dhsl_dist.preparation.logs import open_log, require_same_roles
-from dhsl_dist.preparation.spill import MAX_PARTITIONS
-from dhsl_dist.preparation.values import as_times
+from dhsl_dist.preparation.readers.behaviors import require_few, unknown_names
+from dhsl_dist.preparation.readers.columns import SIDES
+from dhsl_dist.preparation.readers.files import InputFile, Inputs
+from dhsl_dist.preparation.readers.logs import open_log, require_same_roles
+from dhsl_dist.preparation.readers.table import BadValue
+from dhsl_dist.preparation.readers.values import as_times
+from dhsl_dist.preparation.stages import attributes, edges, events, incidence, nodes, split
+from dhsl_dist.preparation.stages.spill import MAX_PARTITIONS
 
 MAX_NODES = 2**31 - 1  # dense ids are int32
 
@@ -227,8 +228,10 @@ class Preparation:
         splitter = split.Splitter(config.kind, config.valid_share(units), config.test, seed, target)
         if config.kind != "time":
             return splitter
-        share = split.TIME_SAMPLE / units
-        times = self.map("times", split.sample_times, self.graph.parts, self.graph, splitter, share)
+        fraction = split.TIME_SAMPLE / units
+        times = self.map(
+            "times", split.sample_times, self.graph.parts, self.graph, splitter, fraction
+        )
         cuts = split.place_cuts(np.concatenate(times), splitter, *self.set_cuts)
         require(cuts[0] <= cuts[1], "data.split.valid_from is after the start of the test period")
         return replace(splitter, cuts=cuts)

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from dhsl_dist.data.manifest import Manifest
-from dhsl_dist.preparation.behaviors import ONLY_BEHAVIOR
-from dhsl_dist.preparation.logs import Log
-from dhsl_dist.preparation.split import NEVER
+from dhsl_dist.preparation.readers.behaviors import ONLY_BEHAVIOR
+from dhsl_dist.preparation.readers.logs import Log
+from dhsl_dist.preparation.stages.split import NEVER
 
 
 def describe_logs(logs: list[Log]) -> Iterator[str]:

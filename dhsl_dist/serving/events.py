@@ -9,8 +9,8 @@ import torch.nn.functional as F
 from dhsl_dist.data.manifest import behavior_name
 from dhsl_dist.data.pairs import Pairs
 from dhsl_dist.errors import UserError, require
-from dhsl_dist.scoring.head import Nodes, degrees
-from dhsl_dist.scoring.profiles import profiles
+from dhsl_dist.ranking.head import Nodes, degrees
+from dhsl_dist.ranking.profiles import profiles
 from dhsl_dist.serving.ids import IdIndex, as_text
 from dhsl_dist.serving.stored import StoredModel
 

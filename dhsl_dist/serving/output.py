@@ -11,8 +11,8 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from pyarrow import csv
 
-from dhsl_dist.atomic import replacing
 from dhsl_dist.errors import require
+from dhsl_dist.storage.atomic import replacing
 
 FORMULA = r"^\s*[=+\-@]|^[\t\r]"
 NUMBER = r"^-\d+$"

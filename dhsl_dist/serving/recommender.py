@@ -14,9 +14,9 @@ from torch import Tensor
 
 from dhsl_dist.data.pairs import ANY_BEHAVIOR, Pairs, target_bits
 from dhsl_dist.errors import require
-from dhsl_dist.scoring import one_user
-from dhsl_dist.scoring.head import DOT, Head, Nodes
-from dhsl_dist.scoring.top_k import BLOCK_ITEMS, NO_ITEM, ItemBlock, Ranking, top_k
+from dhsl_dist.ranking import one_user
+from dhsl_dist.ranking.head import DOT, Head, Nodes
+from dhsl_dist.ranking.top_k import BLOCK_ITEMS, NO_ITEM, ItemBlock, Ranking, top_k
 from dhsl_dist.serving.events import read_events, with_events
 from dhsl_dist.serving.ids import UNKNOWN, IdIndex, Ids, as_text
 from dhsl_dist.serving.single import SingleLists

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
-from dhsl_dist.scoring.one_user import OneUserRanker
+from dhsl_dist.ranking.one_user import OneUserRanker
 from dhsl_dist.serving.stored import StoredModel
 
 SCHEMA = pa.schema(

@@ -12,12 +12,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from dhsl_dist.atomic import retired, sync, write_text
 from dhsl_dist.data.manifest import Manifest, read_versioned
 from dhsl_dist.data.pairs import Pairs, target_bits
 from dhsl_dist.errors import UserError, require
-from dhsl_dist.scoring.head import DOT, Head, Nodes
-from dhsl_dist.scoring.profiles import with_profiles
+from dhsl_dist.ranking.head import DOT, Head, Nodes
+from dhsl_dist.ranking.profiles import with_profiles
+from dhsl_dist.storage.atomic import retired, sync, write_text
 
 FORMAT, FORMAT_VERSION = "dhsl-dist model", 1
 DESCRIPTION = "model.json"

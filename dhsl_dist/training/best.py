@@ -2,22 +2,22 @@
 
 import torch
 
-from dhsl_dist.data.share import Share
+from dhsl_dist.data.dataset_shard import DatasetShard
 from dhsl_dist.data.sides import Sides
 from dhsl_dist.model.config import ModelConfig
 from dhsl_dist.model.encoder import Encoder
 from dhsl_dist.model.network import new_encoder
-from dhsl_dist.scoring.head import Head
-from dhsl_dist.training.state import Tensors
+from dhsl_dist.ranking.head import Head
+from dhsl_dist.training.checkpoint.state import Tensors
 
 
 class Best:
-    def __init__(self, config: ModelConfig, share: Share) -> None:
-        device, self._shards = share.world.device, share.shards
-        self.encoder = new_encoder(config, share).requires_grad_(False)
+    def __init__(self, config: ModelConfig, data: DatasetShard) -> None:
+        device, self._shards = data.world.device, data.shards
+        self.encoder = new_encoder(config, data).requires_grad_(False)
         width = config.encoder.width
-        self.tables = share.shards.map(lambda shard: torch.zeros(len(shard), width, device=device))
-        self.head = Head.plain(share.manifest, device)
+        self.tables = data.shards.map(lambda shard: torch.zeros(len(shard), width, device=device))
+        self.head = Head.plain(data.manifest, device)
 
     @torch.no_grad()
     def keep(self, encoder: Encoder, tables: Sides[torch.Tensor], head: Head) -> None:

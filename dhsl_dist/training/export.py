@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 
 from dhsl_dist.evaluation.snapshot import Snapshot
-from dhsl_dist.scoring.fold_in import fit_fold_in
-from dhsl_dist.scoring.head import Head
-from dhsl_dist.scoring.profiles import profiles
+from dhsl_dist.ranking.fold_in import fit_fold_in
+from dhsl_dist.ranking.head import Head
+from dhsl_dist.ranking.profiles import profiles
 from dhsl_dist.serving.stored import write_description, write_items, write_users
 from dhsl_dist.training.together import writing_together
 
@@ -17,17 +17,17 @@ FOLD_IN_USERS = 200_000
 
 
 def export(snapshot: Snapshot, head: Head, folder: Path) -> None:
-    share, nodes, fold_in = snapshot.known.share, snapshot.nodes, _fit_fold_in(snapshot)
-    rank = share.world.rank
-    with writing_together(share.world, folder) as draft:
-        write_users(draft, rank, share.read_ids("users"), nodes.users, snapshot.known.pairs)
-        write_items(draft, rank, share.read_ids("items"), nodes.items, head)
-        if share.world.leads:
-            write_description(draft, share.manifest, head, fold_in)
+    data, nodes, fold_in = snapshot.known.data, snapshot.nodes, _fit_fold_in(snapshot)
+    rank = data.world.rank
+    with writing_together(data.world, folder) as draft:
+        write_users(draft, rank, data.read_ids("users"), nodes.users, snapshot.known.pairs)
+        write_items(draft, rank, data.read_ids("items"), nodes.items, head)
+        if data.world.is_main:
+            write_description(draft, data.manifest, head, fold_in)
 
 
 def _fit_fold_in(snapshot: Snapshot) -> Tensor:
-    shard = snapshot.known.share.shards.users
+    shard = snapshot.known.data.shards.users
     stride = -(-shard.total // FOLD_IN_USERS)  # ids are in hash order, so this is a fair sample
     users = (shard.ids() % stride == 0).nonzero()[:, 0]
     items, history = snapshot.fetch_items(snapshot.known.pairs.of_users(users))
@@ -39,5 +39,5 @@ def item_sample(snapshot: Snapshot) -> tuple[Tensor, list[str]]:
     """The embeddings and ids of rank 0's most popular items, for TensorBoard's projector."""
     items = snapshot.nodes.items
     rows = torch.topk(items.log_degrees[:, 0], min(PROJECTOR_ITEMS, len(items))).indices
-    ids = snapshot.known.share.read_ids("items").take(rows.cpu().numpy())
+    ids = snapshot.known.data.read_ids("items").take(rows.cpu().numpy())
     return items.embeddings[rows].cpu(), ids.to_pylist()

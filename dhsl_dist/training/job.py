@@ -7,27 +7,27 @@ from pathlib import Path
 
 import torch
 
-from dhsl_dist import recycling
-from dhsl_dist.allocator import limit_fragmentation
-from dhsl_dist.atomic import write_text
+from dhsl_dist.cli.allocator import limit_fragmentation
 from dhsl_dist.data.config import DataConfig
+from dhsl_dist.data.dataset_shard import DatasetShard
 from dhsl_dist.data.manifest import Manifest
-from dhsl_dist.data.share import Share
-from dhsl_dist.evaluation.evaluator import Evaluator, load_share
-from dhsl_dist.evaluation.snapshot import Known
+from dhsl_dist.evaluation.evaluator import Evaluator, load_shard
+from dhsl_dist.evaluation.snapshot import ObservedEdges
 from dhsl_dist.evaluation.table import format_report
+from dhsl_dist.ops import recycling
 from dhsl_dist.parallel.world import World
 from dhsl_dist.preparation import open_prepared, prepare
-from dhsl_dist.training.checkpoints import Checkpoints
+from dhsl_dist.storage.atomic import write_text
+from dhsl_dist.training.checkpoint.store import Checkpoints
 from dhsl_dist.training.config import JobConfig
 from dhsl_dist.training.export import export, item_sample
-from dhsl_dist.training.journal import Journal
+from dhsl_dist.training.monitoring.logger import MetricsLogger
 from dhsl_dist.training.run_folder import RunFolder, plain_settings
 from dhsl_dist.training.sizing import check_size, estimate
 from dhsl_dist.training.stopping import StopRequest
 from dhsl_dist.training.trainer import Trainer
 
-Say = Callable[[str], None]
+Log = Callable[[str], None]
 
 
 def default_run_dir(data: DataConfig) -> Path:
@@ -37,7 +37,7 @@ def default_run_dir(data: DataConfig) -> Path:
     return Path("runs", next((name for name in reversed(names) if name.strip("/")), "run"))
 
 
-def train(config: JobConfig, world: World, say: Say) -> bool:
+def train(config: JobConfig, world: World, log: Log) -> bool:
     """Returns False if it stopped on request. `say` prints on rank 0 alone."""
     world.choose_device()
     run = RunFolder(Path(config.run.dir or default_run_dir(config.data)).expanduser())
@@ -45,39 +45,39 @@ def train(config: JobConfig, world: World, say: Say) -> bool:
     with ExitStack() as stack:
         stack.callback(run.release)
         stack.callback(recycling.release)
-        world.leader_decides(lambda: _set_up(config, world, run, dataset, say))
+        world.main_decides(lambda: _set_up(config, world, run, dataset, log))
         stop = stack.enter_context(StopRequest(run.path / "stop", config.run.stop_file))
         world.connect(config.run.timeout)
         limit_fragmentation(estimate(config, Manifest.read(dataset), world.size).memory)
-        share = load_share(world, dataset, config.model, config.seed)
-        evaluator = Evaluator(config.evaluation, config.model, share, config.seed)
+        data = load_shard(world, dataset, config.model, config.seed)
+        evaluator = Evaluator(config.evaluation, config.model, data, config.seed)
         checkpoints = Checkpoints(world, run.checkpoints)
-        resumed = checkpoints.newest(say, set_aside=True)
-        done, journal = resumed.progress.step if resumed else 0, None
-        say(f"{'Resuming after step ' + str(done) if resumed else 'Training'} in {run.path} "
+        resumed = checkpoints.newest(log, set_aside=True)
+        done, logger = resumed.progress.step if resumed else 0, None
+        log(f"{'Resuming after step ' + str(done) if resumed else 'Training'} in {run.path} "
             f"on {world.size} {world.device.type.upper()} rank(s).")  # fmt: skip
-        if world.leads:
-            run.begin(config, share.manifest, dataset)
-            journal = stack.enter_context(closing(Journal(run, done, config.train.steps, say)))
-        trainer = Trainer(config, share, evaluator, checkpoints, resumed, journal)
+        if world.is_main:
+            run.begin(config, data.manifest, dataset)
+            logger = stack.enter_context(closing(MetricsLogger(run, done, config.train.steps, log)))
+        trainer = Trainer(config, data, evaluator, checkpoints, resumed, logger)
         with _profiling(config.run.profile, run, world) as after_step:
             finished = trainer.run(stop, after_step)
         if finished:
-            _finish(config, run, share, trainer, say)
-        elif world.leads:
+            _finish(config, run, data, trainer, log)
+        elif world.is_main:
             stop.acknowledge()
-            say(f"Stopped and saved after step {trainer.progress.step}. The same command resumes.")
+            log(f"Stopped and saved after step {trainer.progress.step}. The same command resumes.")
         return finished
 
 
-def _set_up(config: JobConfig, world: World, run: RunFolder, dataset: Path, say: Say) -> None:
+def _set_up(config: JobConfig, world: World, run: RunFolder, dataset: Path, log: Log) -> None:
     run.claim(config)
     if config.data.input is None and config.data.dir is not None:
         manifest: Manifest = open_prepared(config.data, dataset)
     else:
-        manifest = prepare(config.data, dataset, config.seed, say, run.approve)
+        manifest = prepare(config.data, dataset, config.seed, log, run.approve)
     run.approve(manifest)
-    check_size(config, manifest, world, say)
+    check_size(config, manifest, world, log)
 
 
 @contextmanager
@@ -92,24 +92,28 @@ def _profiling(wanted: bool, run: RunFolder, world: World) -> Iterator[Callable[
         yield profiler.step
 
 
-def _finish(config: JobConfig, run: RunFolder, share: Share, trainer: Trainer, say: Say) -> None:
+def _finish(
+    config: JobConfig, run: RunFolder, data: DatasetShard, trainer: Trainer, log: Log
+) -> None:
     best, progress, graphs = trainer.best, trainer.progress, trainer.learner.network.graphs
     del trainer.learner  # the optimizer's memory makes room for the graphs that follow
     recycling.release()
     ending = "Validation stopped improving" if trainer.out_of_patience else "Finished"
-    say(f"{ending} at step {progress.step}; the best model is from step {progress.best_step}.")
+    log(f"{ending} at step {progress.step}; the best model is from step {progress.best_step}.")
     with trainer.timed("evaluation"):
         report = trainer.evaluator.report(best.encoder, best.tables, best.head, graphs)
     del graphs
     with trainer.timed("export"):
-        everything = Known(share, share.train, share.head, share.valid, share.test, share.later)
+        everything = ObservedEdges(
+            data, data.train, data.head, data.valid, data.test, data.export_only
+        )
         snapshot = everything.encode(best.encoder, best.tables)
         export(snapshot, best.head, run.model)
     sample = item_sample(snapshot)
-    if trainer.journal:
+    if trainer.logger:
         steps = {"steps": progress.step, "best_step": progress.best_step}
-        trainer.journal.finish(progress.step, plain_settings(config), report, *sample)
+        trainer.logger.finish(progress.step, plain_settings(config), report, *sample)
         write_text(run.metrics, json.dumps(report | steps, indent=2))
-        say(f"Seconds spent: {trainer.timed}.")
-        say(format_report(report))
-        say(f'The model is in {run.model}: Recommender.load("{run.path}")')
+        log(f"Seconds spent: {trainer.timed}.")
+        log(format_report(report))
+        log(f'The model is in {run.model}: Recommender.load("{run.path}")')

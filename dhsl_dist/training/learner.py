@@ -5,21 +5,21 @@ from collections.abc import Callable
 
 import torch
 
-from dhsl_dist.data.share import Share
+from dhsl_dist.data.dataset_shard import DatasetShard
 from dhsl_dist.data.sides import SIDE_NAMES, Sides
 from dhsl_dist.errors import require
 from dhsl_dist.model.network import Network
 from dhsl_dist.parallel.keyed import Key
+from dhsl_dist.training.checkpoint.state import Tensors
 from dhsl_dist.training.config import JobConfig
 from dhsl_dist.training.engine import MOMENTS, DenseEngine
-from dhsl_dist.training.state import Tensors
 
 
 class Learner:
-    def __init__(self, config: JobConfig, share: Share) -> None:
-        self.world, self._steps = share.world, config.train.steps
+    def __init__(self, config: JobConfig, data: DatasetShard) -> None:
+        self.world, self._steps = data.world, config.train.steps
         dtype = getattr(torch, config.train.precision.value)
-        self.network = network = Network(config.model, share, Key(config.seed) / "train", dtype)
+        self.network = network = Network(config.model, data, Key(config.seed) / "train", dtype)
         stage = config.deepspeed.zero_stage
         self._engine = DenseEngine(self.world, network.encoder, config.model.dense_lr, stage)
         # The engine would overwrite a rank's table rows with rank 0's, so they have their own Adam.
@@ -36,9 +36,9 @@ class Learner:
         gradients = [table.grad for table in network.tables if table.grad is not None]
         parts["gradient"] = dense_norm + torch.nn.utils.get_total_norm(gradients)
         totals = self.world.sum(torch.stack([part.detach().double() for part in parts.values()]))
-        figures = dict(zip(parts, totals.tolist(), strict=True))
+        metrics = dict(zip(parts, totals.tolist(), strict=True))
         require(
-            math.isfinite(figures["loss"]) and math.isfinite(figures.pop("gradient")),
+            math.isfinite(metrics["loss"]) and math.isfinite(metrics.pop("gradient")),
             f"the loss or its gradient is not finite at step {step}, so that step was not taken: "
             "lower model.table_lr or model.dense_lr",
         )
@@ -46,7 +46,7 @@ class Learner:
         self._adam.step()
         self._adam.zero_grad()
         network.update_target()
-        return figures
+        return metrics
 
     def tensors(self) -> Tensors:
         """All ranks must call it."""
@@ -61,12 +61,12 @@ class Learner:
             state["step"].fill_(step)
 
     def _own_tensors(self) -> Tensors:
-        network, shards = self.network, self.network.share.shards
+        network, shards = self.network, self.network.data.shards
         tensors = Tensors.of_sides(shards, network.tables).under("online")
         for moment in MOMENTS:
             values = Sides(*(self._adam.state[table][moment] for table in network.tables))
             tensors |= Tensors.of_sides(shards, values).under(moment)
-        if target := network.target:
+        if target := network.target_network:
             dense = Tensors(whole=target.encoder.state_dict())
             tensors |= (dense | Tensors.of_sides(shards, target.tables)).under("target")
             for side, bank in zip(SIDE_NAMES, network.banks, strict=True):

@@ -8,11 +8,11 @@ from typing import Any, cast
 from filelock import FileLock, Timeout
 from omegaconf import OmegaConf
 
-from dhsl_dist.atomic import restore_retired, write_text
 from dhsl_dist.data.manifest import Manifest, read_versioned
 from dhsl_dist.errors import UserError, require
 from dhsl_dist.nested import flatten
-from dhsl_dist.training.checkpoints import list_checkpoints, recover_checkpoints
+from dhsl_dist.storage.atomic import restore_retired, write_text
+from dhsl_dist.training.checkpoint.store import list_checkpoints, recover_checkpoints
 from dhsl_dist.training.config import JobConfig
 
 FORMAT, FORMAT_VERSION = "dhsl-dist run", 1

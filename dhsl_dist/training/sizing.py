@@ -9,8 +9,8 @@ import torch
 
 from dhsl_dist.data.manifest import Manifest
 from dhsl_dist.errors import UserError
-from dhsl_dist.model.hypergraph import fused_relations, relations_of
-from dhsl_dist.model.walk import products
+from dhsl_dist.graph.hypergraph import fused_relations, relations_of
+from dhsl_dist.graph.propagation import products
 from dhsl_dist.parallel.world import World
 from dhsl_dist.training.config import JobConfig
 
@@ -53,14 +53,14 @@ def estimate(config: JobConfig, manifest: Manifest, ranks: int) -> Estimate:
 
 
 def check_size(
-    config: JobConfig, manifest: Manifest, world: World, say: Callable[[str], None]
+    config: JobConfig, manifest: Manifest, world: World, log: Callable[[str], None]
 ) -> None:
     def needed(ranks: int) -> float:
         return estimate(config, manifest, ranks).memory + IDLE_RANK
 
     traffic = estimate(config, manifest, world.size).traffic
     sent = f", and {traffic / 1e6:,.0f} MB sent in each step" if traffic else ""
-    say(f"Estimate for each rank: {needed(world.size) / GIB:.1f} GiB of memory{sent}.")
+    log(f"Estimate for each rank: {needed(world.size) / GIB:.1f} GiB of memory{sent}.")
     room = _room_for_a_rank(world)
     if not config.run.check_memory or needed(world.size) <= MARGIN * room:
         return

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from safetensors import SafetensorError
 
-from dhsl_dist.atomic import draft_of, publish_folder, start_folder
 from dhsl_dist.errors import UserError
 from dhsl_dist.parallel.world import World
+from dhsl_dist.storage.atomic import draft_of, publish_folder, start_folder
 
 SECONDS_TO_SEE = 65
 
@@ -32,15 +32,15 @@ def writing_together(world: World, folder: Path) -> Iterator[Path]:
     draft = draft_of(folder)
     try:
         with failing_together(world):
-            if world.leads:
+            if world.is_main:
                 start_folder(folder)
         with failing_together(world):
-            if not world.leads:
+            if not world.is_main:
                 _wait_to_see(draft, world.rank)
         with failing_together(world):
             yield draft
         with failing_together(world):
-            if world.leads:
+            if world.is_main:
                 publish_folder(folder)
     except OSError as error:
         shutil.rmtree(draft, ignore_errors=True)

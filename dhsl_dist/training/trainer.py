@@ -4,34 +4,34 @@ from collections.abc import Callable
 
 import torch
 
-from dhsl_dist.data.share import Share
+from dhsl_dist.data.dataset_shard import DatasetShard
 from dhsl_dist.evaluation.evaluator import Evaluator
 from dhsl_dist.evaluation.metrics import Metrics
 from dhsl_dist.evaluation.snapshot import Snapshot
 from dhsl_dist.training.best import Best
-from dhsl_dist.training.checkpoints import Checkpoint, Checkpoints
+from dhsl_dist.training.checkpoint.state import Progress
+from dhsl_dist.training.checkpoint.store import Checkpoint, Checkpoints
 from dhsl_dist.training.config import JobConfig
-from dhsl_dist.training.gauges import StepClock, effective_rank
-from dhsl_dist.training.journal import Journal
 from dhsl_dist.training.learner import Learner
-from dhsl_dist.training.state import Progress
+from dhsl_dist.training.monitoring.gauges import StepClock, effective_rank
+from dhsl_dist.training.monitoring.logger import MetricsLogger
+from dhsl_dist.training.monitoring.stopwatch import Stopwatch
 from dhsl_dist.training.stopping import StopRequest
-from dhsl_dist.training.stopwatch import Stopwatch
 
 
 class Trainer:
     def __init__(
         self,
         config: JobConfig,
-        share: Share,
+        data: DatasetShard,
         evaluator: Evaluator,
         checkpoints: Checkpoints,
         resumed: Checkpoint | None,
-        journal: Journal | None,
+        logger: MetricsLogger | None,
     ) -> None:
-        self.config, self.world, self.evaluator = config, share.world, evaluator
-        self.checkpoints, self.journal = checkpoints, journal
-        self.learner, self.best = Learner(config, share), Best(config.model, share)
+        self.config, self.world, self.evaluator = config, data.world, evaluator
+        self.checkpoints, self.logger = checkpoints, logger
+        self.learner, self.best = Learner(config, data), Best(config.model, data)
         self.progress, self.timed = Progress(), Stopwatch()
         self._saved: int | None = None
         self._rules: dict[str, Metrics] = {}
@@ -79,8 +79,8 @@ class Trainer:
         self.progress.step = step
         if admitted := figures.get("curriculum/admitted"):
             figures["curriculum/difficulty"] /= admitted
-        if self.journal:
-            self.journal.step(step, figures)
+        if self.logger:
+            self.logger.step(step, figures)
 
     def _validate(self) -> None:
         """Keep the model if it is the best. With nothing to judge by, the latest is."""
@@ -105,16 +105,16 @@ class Trainer:
         step, evaluation = self.progress.step, self.config.evaluation
         self._rules = self._rules or self.evaluator.validate_rules(snapshot)
         users, items = (effective_rank(self.world, z) for z in snapshot.embeddings)
-        if self.journal:
-            self.journal.scalars(
+        if self.logger:
+            self.logger.scalars(
                 step, {"effective_rank/users": users, "effective_rank/items": items}
             )
-            self.journal.validation(step, evaluation.metric, {"model": metrics, **self._rules})
+            self.logger.validation(step, evaluation.metric, {"model": metrics, **self._rules})
 
     def _save(self) -> None:
         if self._saved != self.progress.step:
-            if self.journal:
-                self.journal.flush()
+            if self.logger:
+                self.logger.flush()
             with self.timed("checkpoints"):
                 tensors = self.learner.tensors() | self.best.tensors()
                 self.checkpoints.save(self.progress, tensors, self.config.checkpoint.keep)

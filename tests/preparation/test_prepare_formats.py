@@ -19,7 +19,8 @@ from hypothesis import strategies as st
 from prepare_support import HEADER, configure, prepared, random_events, triples, write_csv
 
 from dhsl_dist.errors import UserError
-from dhsl_dist.preparation import read_pairs, spill
+from dhsl_dist.preparation import read_pairs
+from dhsl_dist.preparation.stages import spill
 
 EVENTS = random_events()
 TABLE = pa.table(dict(zip(HEADER, zip(*EVENTS, strict=True), strict=True)))

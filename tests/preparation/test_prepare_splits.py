@@ -84,12 +84,12 @@ def test_a_time_cut_by_shares(target, log, tmp_path):
 
 @pytest.mark.parametrize(("split", "share"), [({}, 0.01), ({"valid": 0.2}, 0.2)])
 def test_a_large_log_gives_less_to_validation_unless_asked(
-    split, share, log, tmp_path, monkeypatch
+    split, fraction, log, tmp_path, monkeypatch
 ):
     pairs = len({event[:2] for event in EVENTS})
     monkeypatch.setattr("dhsl_dist.data.config.MOST_VALID_PAIRS", pairs // 100)
     held_out = prepared(log, tmp_path, split=split).manifest.splits["valid"]
-    assert held_out / pairs == pytest.approx(share, rel=0.4)
+    assert held_out / pairs == pytest.approx(fraction, rel=0.4)
 
 
 def test_a_time_cut_by_dates(log, tmp_path):

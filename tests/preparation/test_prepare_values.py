@@ -8,9 +8,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dhsl_dist.preparation.formats.table import BadValue
 from dhsl_dist.preparation.ids import encode_ids, keys_of
-from dhsl_dist.preparation.values import as_times
+from dhsl_dist.preparation.readers.table import BadValue
+from dhsl_dist.preparation.readers.values import as_times
 
 MOMENT = datetime(2024, 3, 25, 14, tzinfo=UTC)
 SECONDS = int(MOMENT.timestamp())

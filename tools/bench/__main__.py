@@ -7,7 +7,7 @@ python -m tools.bench --data FOLDER als serving    # some parts
 import argparse
 from pathlib import Path
 
-from dhsl_dist.allocator import use_huge_pages
+from dhsl_dist.cli.allocator import use_huge_pages
 from tools.bench import floor, races, scaling
 
 

@@ -7,14 +7,14 @@ from pathlib import Path
 import numpy as np
 import scipy.sparse
 
-from dhsl_dist.command import job_settings
+from dhsl_dist.cli.command import job_settings
 from dhsl_dist.data.config import DataConfig, SplitConfig
 from dhsl_dist.data.sides import Sides
-from dhsl_dist.evaluation.evaluator import Evaluator, load_share
+from dhsl_dist.evaluation.evaluator import Evaluator, load_shard
 from dhsl_dist.evaluation.snapshot import Snapshot
 from dhsl_dist.parallel.world import World
 from dhsl_dist.preparation import prepare
-from dhsl_dist.scoring.head import Head
+from dhsl_dist.ranking.head import Head
 from dhsl_dist.training.learner import Learner
 from tools.quality import TARGETS
 
@@ -39,12 +39,12 @@ class Ours:
 
     def __init__(self, dataset: Path, *overrides: str) -> None:
         self.config = config = job_settings("evaluation.users=1000000", *overrides)
-        self.share = load_share(this_world(), dataset, config.model, config.seed)
-        self.evaluator = Evaluator(config.evaluation, config.model, self.share, config.seed)
+        self.shard = load_shard(this_world(), dataset, config.model, config.seed)
+        self.evaluator = Evaluator(config.evaluation, config.model, self.shard, config.seed)
 
     def start(self) -> None:
         """Build the hypergraphs, the spectral start and the optimizers."""
-        self.learner, self._steps = Learner(self.config, self.share), count(1)
+        self.learner, self._steps = Learner(self.config, self.shard), count(1)
 
     def step(self) -> None:
         self.learner.step(next(self._steps))
@@ -57,12 +57,12 @@ class Ours:
         return self.evaluator.validate(snapshot, head)["recall@20"]
 
     def recall_of_factors(self, factors: Sides) -> float:
-        plain = Head.plain(self.share.manifest, self.share.world.device)
+        plain = Head.plain(self.shard.manifest, self.shard.world.device)
         return self.recall(Snapshot(self.evaluator.training, factors), plain)
 
     def matrix(self) -> scipy.sparse.csr_matrix:
         """All training pairs, those that we set aside for the head too."""
-        parts, manifest = (self.share.train, self.share.head), self.share.manifest
+        parts, manifest = (self.shard.train, self.shard.head), self.shard.manifest
         user = np.concatenate([part.user for part in parts])
         item = np.concatenate([part.item for part in parts])
         ones, shape = np.ones(len(user), np.float32), (manifest.users, manifest.items)

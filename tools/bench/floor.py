@@ -5,9 +5,9 @@ from pathlib import Path
 
 import torch
 
+from dhsl_dist.graph.propagation import products
 from dhsl_dist.model.config import Loss
-from dhsl_dist.model.kernels import dots
-from dhsl_dist.model.walk import products
+from dhsl_dist.ops.kernels import matmul_no_grad
 from tools.bench.contestant import Ours, ranking_dataset
 from tools.bench.timing import seconds
 
@@ -21,7 +21,7 @@ def rates() -> tuple[float, float, float]:
         return min(seconds(work) for _ in range(10))
 
     square, large, small = torch.rand(2048, 2048), torch.rand(2**27), torch.rand(2**21)
-    flops = 2 * len(square) ** 3 / best(partial(dots, square, square))
+    flops = 2 * len(square) ** 3 / best(partial(matmul_no_grad, square, square))
     return flops, *(x.nbytes / best(partial(torch.dot, x, x)) for x in (large, small))
 
 
@@ -31,16 +31,16 @@ def work(ours: Ours) -> tuple[float, float, float]:
     width, hops, loss = model.encoder.width, products(model.encoder.hops), model.recommendation
     nodes = sum(map(len, network.tables))
     relations = sum(block.relations for block in network.graphs.blocks)
-    edges = sum(int((~block.entries.users.decoy).sum()) for block in network.graphs.blocks)
+    edges = sum(int((~block.entries.users.is_added_edge).sum()) for block in network.graphs.blocks)
     # The online pass forward and back, and the target's forward.
     passes = 2 * (1 - loss.batch_share * model.views.hide_batch) + 1
-    gathered = (hops * passes * edges + 4 * loss.batch_share * len(ours.share.train)) * width
+    gathered = (hops * passes * edges + 4 * loss.batch_share * len(ours.shard.train)) * width
     # A hop reads one side's states and writes the other's. Adam moves 7 tables, and the EMA 3.
     streamed = (3 * hops * relations + 10) * nodes * width
     maps = 1 if loss.loss is Loss.softmax else 2  # without an activation, P folds into the fusion
     dense = maps * relations * nodes * width + 2 * model.contrast.anchors * model.contrast.bank
     if loss.loss is Loss.softmax:
-        degrees = torch.bincount(ours.share.train.user)
+        degrees = torch.bincount(ours.shard.train.user)
         dense += float((1 - (1 - loss.batch_share) ** degrees).sum()) * loss.negatives
     return 3 * 2 * dense * width, FLOAT * streamed, FLOAT * gathered
 

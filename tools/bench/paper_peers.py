@@ -8,10 +8,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from dhsl_dist.data.share import Share
+from dhsl_dist.data.dataset_shard import DatasetShard
+from dhsl_dist.graph.hypergraph import relations_of
 from dhsl_dist.model.config import ModelConfig
 from dhsl_dist.model.curriculum import pace
-from dhsl_dist.model.hypergraph import relations_of
 
 # Views are made beforehand and used in turn, which spares the peers work that we do at each step.
 VIEWS = 2
@@ -70,11 +70,11 @@ class Side(nn.Module):
         return self.fusion(torch.cat(gated, 1))
 
 
-def peer_step(kind: Convolution, config: ModelConfig, share: Share) -> Callable[[], None]:
+def peer_step(kind: Convolution, config: ModelConfig, shard: DatasetShard) -> Callable[[], None]:
     """One optimizer step: two views, both losses, a sorted curriculum, Adam and the EMA."""
-    sizes, width = (share.manifest.users, share.manifest.items), config.encoder.width
+    sizes, width = (shard.manifest.users, shard.manifest.items), config.encoder.width
     contrast, rate = config.contrast, config.views.feature_rate
-    relations = [share.train.having(bits) for bits in relations_of(len(share.manifest.behaviors))]
+    relations = [shard.train.having(bits) for bits in relations_of(len(shard.manifest.behaviors))]
     edges = [torch.stack([pairs.user, pairs.item]).long() for pairs in relations]
 
     def random_ends(count: int) -> Tensor:

@@ -13,7 +13,7 @@ import torch
 from threadpoolctl import threadpool_limits
 
 from dhsl_dist import Recommender
-from dhsl_dist.command import job_settings
+from dhsl_dist.cli.command import job_settings
 from dhsl_dist.data.sides import Sides
 from dhsl_dist.training import job
 from tools.bench.contestant import Ours, ranking_dataset, this_world
@@ -33,7 +33,7 @@ def paper_step(data: Path, scratch: Path, turns: int) -> None:
     ours.start()
     peers = {"torch.sparse": SparseConvolution, "PyG HypergraphConv": PygConvolution}
     steps = {"ours": ours.step}
-    steps |= {name: peer_step(kind, ours.config.model, ours.share) for name, kind in peers.items()}
+    steps |= {name: peer_step(kind, ours.config.model, ours.shard) for name, kind in peers.items()}
     for _ in range(ours.config.model.contrast.bank // ours.config.model.contrast.anchors):
         ours.step()  # fills the bank
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from dhsl_dist.command import job_settings
+from dhsl_dist.cli.command import job_settings
 from dhsl_dist.data.manifest import Manifest
 from dhsl_dist.preparation.generate import generate_shop
 from dhsl_dist.training.sizing import estimate

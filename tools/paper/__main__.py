@@ -6,7 +6,7 @@ from pathlib import Path
 from hydra.errors import HydraException
 from omegaconf.errors import OmegaConfBaseException
 
-from dhsl_dist.command import fail
+from dhsl_dist.cli.command import fail
 from dhsl_dist.errors import UserError, require_range
 from tools.paper.baselines import BASELINES
 from tools.paper.dhsl import resolved

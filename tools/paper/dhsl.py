@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 import torch
 
-from dhsl_dist.command import job_settings
+from dhsl_dist.cli.command import job_settings
 from dhsl_dist.evaluation.metrics import Metrics
 from dhsl_dist.parallel.world import World
 from dhsl_dist.serving.ids import IdIndex

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from dhsl_dist.data.config import DataConfig, SplitConfig
+from dhsl_dist.data.dataset_shard import DatasetShard
 from dhsl_dist.data.pairs import Pairs
-from dhsl_dist.data.share import Share
 from dhsl_dist.parallel.keyed import Key
 from dhsl_dist.parallel.world import World
 from dhsl_dist.preparation import prepare
@@ -48,18 +48,18 @@ def prepared(split: Split, seed: int, parent: Path) -> Path:
 
 
 def load_fold(split: Split, dataset: Path, seed: int) -> Fold:
-    share = Share.load(World(), dataset, 0, Key(seed))
-    manifest, test = share.manifest, split.read("test")
+    data = DatasetShard.load(World(), dataset, 0, Key(seed))
+    manifest, test = data.manifest, split.read("test")
     training, known = (
         Graph(manifest.users, manifest.items, len(manifest.behaviors), pairs)
-        for pairs in (share.train, Pairs.merge([share.train, share.valid]))
+        for pairs in (data.train, Pairs.merge([data.train, data.valid]))
     )
     users, items = (
-        IdIndex(end, share.read_ids(f"{end}s").combine_chunks()).require(test[end]).long()
+        IdIndex(end, data.read_ids(f"{end}s").combine_chunks()).require(test[end]).long()
         for end in ("user", "item")
     )
     labelled = Labelled(users, items + manifest.users, test.label.to_numpy() == 1)
-    return Fold(training, known, _validation(share.valid, training, known, seed), labelled)
+    return Fold(training, known, _validation(data.valid, training, known, seed), labelled)
 
 
 def _validation(pairs: Pairs, training: Graph, known: Graph, seed: int) -> Labelled:

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch_geometric.utils import coalesce
 
 from dhsl_dist.data.pairs import Pairs
-from dhsl_dist.model.kernels import group_by, sparse_product
+from dhsl_dist.ops.kernels import group_by, sparse_product
 
 
 @dataclass(frozen=True)

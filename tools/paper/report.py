@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
-from dhsl_dist.atomic import write_text
+from dhsl_dist.storage.atomic import write_text
 from tools.paper.baselines import BASELINES
 from tools.paper.plan import ABLATION, PRESETS, Plan
 from tools.paper.plots import plot_models, plot_sweeps

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from dhsl_dist.atomic import write_text
+from dhsl_dist.storage.atomic import write_text
 from tools.paper.dhsl import DHSL, run_dhsl
 from tools.paper.fold import VALID_SHARE, load_fold, prepared
 from tools.paper.harness import run_baseline

@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from dhsl_dist.atomic import write_text
-from dhsl_dist.command import job_settings
+from dhsl_dist.cli.command import job_settings
 from dhsl_dist.errors import require
-from dhsl_dist.preparation.download import fetch
+from dhsl_dist.preparation.readers.download import fetch
+from dhsl_dist.storage.atomic import write_text
 
 ENDS = ["user", "item"]
 PROTOCOLS = ("pairs", "rows")

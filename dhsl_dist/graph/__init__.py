@@ -1,0 +1,1 @@
+"""The incidence matrices, their hypergraphs and views, and propagation over them."""

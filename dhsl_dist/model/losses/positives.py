@@ -1,0 +1,17 @@
+"""The edges that a step must predict."""
+
+from dataclasses import dataclass
+
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Positives:
+    """This rank's part of the batch, sorted by user."""
+
+    users: Tensor  # local rows
+    items: Tensor  # rows of `item_table`
+    item_table: Tensor  # the embeddings of the items that this rank's edges touch
+    item_degrees: Tensor  # of the same items
+    weights: Tensor
+    edge_hash: Tensor

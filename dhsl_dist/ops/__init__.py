@@ -1,0 +1,1 @@
+"""Fast kernels and fused backward passes, each tested against its plain form."""

@@ -1,0 +1,1 @@
+"""From files to rows: one class for each format, all behind `TableFile`."""

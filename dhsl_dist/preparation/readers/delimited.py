@@ -1,0 +1,161 @@
+"""CSV, TSV and their kin, RecBole's typed header included."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+import duckdb
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import csv
+
+from dhsl_dist.data.config import DataConfig
+from dhsl_dist.errors import UserError, require
+from dhsl_dist.preparation.readers.columns import sides_named
+from dhsl_dist.preparation.readers.dialect import sniff
+from dhsl_dist.preparation.readers.table import SAMPLE_BYTES, Block
+from dhsl_dist.preparation.readers.text import MAX_ROW_BYTES, TextFile
+
+TOP_ROWS = 100  # among which the header is looked for
+RECBOLE_TYPE = re.compile(r":(token|float)(_seq)?$")
+
+
+class DelimitedFile(TextFile):
+    def __init__(self, name: str, path: Path, config: DataConfig) -> None:
+        super().__init__(name, path)
+        self.form, self.stored_columns = "empty", []
+        head = self._head()
+        if not head.strip():
+            return
+        try:
+            self._dialect, typed_as_header = sniff(head, config)
+        except duckdb.Error as error:
+            advice = "check data.separator, and look for a stray quote near the top"
+            raise UserError(f"{name} does not read as a table: {advice}") from error
+
+        lines = head.splitlines(keepends=True)[:TOP_ROWS]
+        rows = {n: row for n, line in enumerate(lines) if any(row := self._cells(line))}
+        if not rows:
+            return
+        header = self._find_header(rows, typed_as_header, config)
+        first = min(rows) if header is None else header
+        self.has_names = header is not None
+        self.stored_columns = (
+            rows[first] if self.has_names else [*map(str, range(len(rows[first])))]
+        )
+        self._start += sum(map(len, lines[: first + self.has_names]))
+        self.form = f"text separated by {self._dialect.separator!r}, " + (
+            f"header on line {first + 1}" if self.has_names else "no header"
+        )
+
+        self._note_a_cut()
+
+    def _note_a_cut(self) -> None:
+        """Samples of a log often end in mid-row: no line end, and the last field gone."""
+        self._size = self.path.stat().st_size
+        tail = self._raw(Block(max(self._start, self._size - SAMPLE_BYTES), self._size))
+        last_line = re.split(rb"[\r\n]", tail)[-1]
+        if (
+            b'"' not in last_line
+            and 2 <= len(self._cells(last_line)) == len(self.stored_columns) - 1
+        ):
+            self.cut_at = f"{self.name}, line {self._line_at(self._size)}"
+            self.form += ", the last row cut short of its last field"
+
+    def _cells(self, line: bytes) -> list[str]:
+        return [RECBOLE_TYPE.sub("", cell) for cell in self._dialect.cells(line)]
+
+    def _find_header(
+        self, rows: dict[int, list[str]], typed_as_header: bool | None, config: DataConfig
+    ) -> int | None:
+        """The number of the line that names the columns. What is above it is a title."""
+        if config.header is False:
+            return None
+        for number, row in rows.items():
+            if sides_named(row, config) == 2:
+                return number
+        first, *others = rows.values()
+        names_an_id = sides_named(first, config)
+        if config.header or len(first) == 1 or (typed_as_header and names_an_id):
+            return min(rows)
+        if typed_as_header is False or any(_look_alike(first, row) for row in others):
+            return None
+        require(
+            typed_as_header or names_an_id,
+            f"{self.name}: cannot tell whether the first row ({', '.join(first)}) names the "
+            "columns; set data.header=true or data.header=false",
+        )
+        return min(rows)
+
+    def _skip_rows(self, file: BinaryIO, size: int) -> bool:
+        data = self._read_lines(file, size)
+        found_rows = bool(data)
+        while (quote := self._dialect.open_quote(data)) is not None:
+            data = data[quote:]
+            more = self._read_lines(file, len(data)) if len(data) < MAX_ROW_BYTES else b""
+            if not more:
+                raise self._error_at(
+                    file.tell() - len(data),
+                    "a quoted field is not closed where it should be. If quotes are ordinary text "
+                    'here, set data.quote=""; if they are written \\", data.backslash_escapes=true',
+                )
+            data += more
+        return found_rows
+
+    def _read_stored(self, block: Block, positions: list[int]) -> Iterator[list[pa.Array]]:
+        dialect = self._dialect
+        data = dialect.standardize(self._bytes(block))
+        if self.cut_at and block.stop == self._size:
+            data += dialect.delimiter.encode()
+        names = [str(position) for position in range(len(self.stored_columns))]
+        malformed: list[csv.InvalidRow] = []
+
+        def skip_if_blank(row: csv.InvalidRow) -> str:
+            if not row.text.replace(dialect.delimiter, "").strip():
+                return "skip"
+            malformed.append(row)
+            return "error"
+
+        try:
+            table = csv.read_csv(
+                pa.BufferReader(data),
+                csv.ReadOptions(column_names=names, use_threads=False, block_size=len(data) + 1),
+                csv.ParseOptions(
+                    delimiter=dialect.delimiter,
+                    quote_char=dialect.quote or False,
+                    newlines_in_values=True,
+                    invalid_row_handler=skip_if_blank,
+                ),
+                csv.ConvertOptions(
+                    include_columns=[names[position] for position in positions],
+                    column_types=dict.fromkeys(names, pa.string()),
+                    check_utf8=False,
+                ),
+            )
+        except pa.ArrowInvalid as error:
+            if malformed:
+                raise self._malformed(block, data, malformed[0]) from error
+            raise UserError(f"{self.place(block, 0)}: {error}") from error
+        arrays = [c.chunk(0) if c.num_chunks == 1 else c.combine_chunks() for c in table.columns]
+        if dialect.delimiter != dialect.separator:  # put back those that stood inside quotes
+            arrays = [pc.replace_substring(a, dialect.delimiter, dialect.separator) for a in arrays]
+        yield arrays
+
+    def _malformed(self, block: Block, data: bytes, row: csv.InvalidRow) -> UserError:
+        match = re.search(rb"(?<![^\r\n])%s(?![^\r\n])" % re.escape(row.text.encode()), data)
+        line = self._line_at(block.start) + len(data[: match.start() if match else 0].splitlines())
+        text = row.text.replace(self._dialect.delimiter, self._dialect.separator)
+        return UserError(
+            f"{self.name}, line {line}: {row.actual_columns} fields where the first row has "
+            f"{row.expected_columns} (separated by {self._dialect.separator!r}): {text[:200]!r}"
+        )
+
+
+def _look_alike(row: list[str], other: list[str]) -> bool:
+    """Whether two rows share a value, or a pattern of ids such as u17 and u4, in some column."""
+
+    def pattern(cell: str) -> str:
+        return re.sub(r"[0-9a-f]*[0-9][0-9a-f]*", "0", cell.lower())
+
+    return any(a and pattern(a) == pattern(b) for a, b in zip(row, other, strict=False))

@@ -1,0 +1,58 @@
+"""A user's own test file, read in this process by the rules of preparation."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from dhsl_dist.data.config import NO_COLUMN, DataConfig
+from dhsl_dist.errors import require
+from dhsl_dist.preparation.readers.columns import SIDES, find_roles, simplify
+from dhsl_dist.preparation.readers.files import InputFile
+from dhsl_dist.preparation.readers.logs import Log, require_same_roles
+from dhsl_dist.preparation.readers.opening import open_table
+from dhsl_dist.preparation.readers.table import TableFile
+from dhsl_dist.preparation.stages.events import Tally, read_events
+from dhsl_dist.preparation.summary import describe_rows
+
+
+def read_pair_files(
+    files: list[InputFile], config: DataConfig, scratch: Path, report: Callable[[str], None]
+) -> pa.Table:
+    tables = [open_table(file, config, scratch / str(n)) for n, file in enumerate(files)]
+    logs = [
+        Log(table, find_roles(table, _settings(table, config), required=SIDES))
+        for table in tables
+        if table.stored_columns
+    ]
+    require_same_roles(logs)
+    tally, batches = Tally(), []
+    for log in logs:
+        roles = [role for role in (*SIDES, "behavior", "label") if role in log.roles]
+        for block in log.table.blocks(config.block_bytes):
+            for events in read_events(log, block, config, tally):
+                types = {role: pa.int8() if role == "label" else pa.string() for role in roles}
+                batches.append(pa.table({r: events[r].cast(kind) for r, kind in types.items()}))
+    rows = f"{files[0].name}: {describe_rows(tally.rows, tally.skipped)}"
+    require(tally.rows > tally.skipped.total(), f"there is no pair to use in {rows}")
+    if tally.skipped:
+        report(rows)
+    return pa.concat_tables(batches)
+
+
+def _settings(table: TableFile, config: DataConfig) -> dict[str, Any]:
+    """`data.columns` describes the training log, so it holds only where it fits this file too."""
+    names = [simplify(name) for name in table.columns]
+    has_usual_names = table.has_names and any(name.startswith(SIDES) for name in names)
+
+    def fits(setting: Any) -> bool:
+        if isinstance(setting, int):
+            return setting < len(names) and not has_usual_names and names[setting] != "label"
+        return setting == NO_COLUMN or simplify(str(setting)) in set(names) - {"label"}
+
+    rating = [] if config.min_rating is None or "label" in names else ["rating"]
+    chosen = {role: getattr(config.columns, role) for role in (*SIDES, "behavior", *rating)}
+    return {"label": None} | {
+        r: s if s is not None and fits(s) else None for r, s in chosen.items()
+    }

@@ -1,0 +1,55 @@
+"""Parquet, in blocks of whole row groups."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from dhsl_dist.errors import UserError
+from dhsl_dist.preparation.readers.table import Block, TableFile
+
+BYTES_PER_ROW = 32  # as in a narrow text log, so that a block holds as many rows in either
+BATCH_ROWS = 2**20  # bounds memory where a row group is huge
+
+
+class ParquetFile(TableFile):
+    form = "Parquet"
+
+    def __init__(self, name: str, path: Path) -> None:
+        super().__init__(name, path)
+        with self._open() as file:
+            self.stored_columns = file.schema_arrow.names
+            groups = range(file.num_row_groups)
+            self._group_rows = [file.metadata.row_group(group).num_rows for group in groups]
+
+    def blocks(self, size: int) -> Iterator[Block]:
+        start = rows = 0
+        for stop, group_rows in enumerate(self._group_rows, start=1):
+            rows += group_rows
+            if rows * BYTES_PER_ROW >= size or stop == len(self._group_rows):
+                yield Block(start, stop)
+                start, rows = stop, 0
+
+    def place(self, block: Block, row: int) -> str:
+        return f"{self.name}, row {sum(self._group_rows[: block.start]) + row + 1}"
+
+    def _read_stored(self, block: Block, positions: list[int]) -> Iterator[list[pa.Array]]:
+        names = [self.stored_columns[position] for position in positions]
+        with self._open() as file:
+            for batch in file.iter_batches(BATCH_ROWS, range(*block), names, use_threads=False):
+                yield [_without_views(batch[name]) for name in names]
+
+    @contextmanager
+    def _open(self) -> Iterator[pq.ParquetFile]:
+        try:
+            with pq.ParquetFile(self.path) as file:
+                yield file
+        except (OSError, pa.ArrowException) as error:
+            raise UserError(f"{self.name} is not readable Parquet: {error}") from error
+
+
+def _without_views(values: pa.Array) -> pa.Array:
+    """Few of Arrow's functions take its newer layout of strings."""
+    return values.cast(pa.string()) if pa.types.is_string_view(values.type) else values

@@ -1,0 +1,1 @@
+"""From rows to partitions: the tasks that Dask runs."""

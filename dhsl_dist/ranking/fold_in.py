@@ -1,0 +1,16 @@
+"""Embeddings for users from their events alone: a linear map of their profiles."""
+
+import torch
+from torch import Tensor
+
+from dhsl_dist.ops.kernels import gram
+from dhsl_dist.parallel.world import World
+
+RIDGE = 1e-3  # of the mean eigenvalue
+
+
+def fit_fold_in(world: World, profile: Tensor, embeddings: Tensor) -> Tensor:
+    """[d, d]: the ridge regression of the trained users' embeddings on their profiles."""
+    gram, moments = (world.sum(gram(profile, x).double()) for x in (profile, embeddings))
+    gram.diagonal().add_(RIDGE * gram.diagonal().mean() + 1e-12)
+    return torch.linalg.solve(gram, moments).float().contiguous()

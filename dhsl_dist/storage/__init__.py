@@ -1,0 +1,1 @@
+"""Atomic files and folders, checksums, format versions and migrations."""

@@ -1,0 +1,1 @@
+"""What a run shows of itself: the terminal, steps.jsonl and TensorBoard."""
