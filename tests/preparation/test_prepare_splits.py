@@ -82,7 +82,7 @@ def test_a_time_cut_by_shares(target, log, tmp_path):
     assert_counts_match(dataset)
 
 
-@pytest.mark.parametrize(("split", "share"), [({}, 0.01), ({"valid": 0.2}, 0.2)])
+@pytest.mark.parametrize(("split", "fraction"), [({}, 0.01), ({"valid": 0.2}, 0.2)])
 def test_a_large_log_gives_less_to_validation_unless_asked(
     split, fraction, log, tmp_path, monkeypatch
 ):
