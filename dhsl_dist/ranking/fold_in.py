@@ -11,6 +11,6 @@ RIDGE = 1e-3  # of the mean eigenvalue
 
 def fit_fold_in(world: World, profile: Tensor, embeddings: Tensor) -> Tensor:
     """[d, d]: the ridge regression of the trained users' embeddings on their profiles."""
-    gram, moments = (world.sum(gram(profile, x).double()) for x in (profile, embeddings))
-    gram.diagonal().add_(RIDGE * gram.diagonal().mean() + 1e-12)
-    return torch.linalg.solve(gram, moments).float().contiguous()
+    squares, moments = (world.sum(gram(profile, x).double()) for x in (profile, embeddings))
+    squares.diagonal().add_(RIDGE * squares.diagonal().mean() + 1e-12)
+    return torch.linalg.solve(squares, moments).float().contiguous()
