@@ -10,16 +10,11 @@ import torch
 from torch import Tensor
 
 from dhsl_dist.data.manifest import LATER, TEST, TRAIN, VALID, Manifest, edges_dir, nodes_dir
-from dhsl_dist.data.pairs import ANY_BEHAVIOR, Pairs, target_bits
+from dhsl_dist.data.pairs import Pairs, target_bits
 from dhsl_dist.data.sides import Sides
 from dhsl_dist.errors import UserError, require
-from dhsl_dist.parallel.keyed import Key, threshold
 from dhsl_dist.parallel.shard import Shard
 from dhsl_dist.parallel.world import World
-
-# Of the head's edges, this share takes the pair's other behaviours with it. A log shows the view
-# that came minutes before a purchase, but a list that is made days before cannot count on it.
-UNANNOUNCED = 1 / 3
 
 
 @dataclass(frozen=True)
@@ -31,26 +26,21 @@ class DatasetShard:
     shards: Sides[Shard]
     attributes: Sides[Tensor]  # [local nodes, width]; the width may be 0
     train: Pairs
-    head: Pairs  # training edges set aside to fit the ranking head
     valid: Pairs
     test: Pairs
     export_only: Pairs  # only the exported model sees them
 
     @classmethod
-    def load(cls, world: World, directory: Path, head_fraction: float, key: Key) -> "DatasetShard":
+    def load(cls, world: World, directory: Path) -> "DatasetShard":
         manifest = Manifest.read(directory)
         shards = Sides(Shard(world, manifest.users), Shard(world, manifest.items))
         splits = _read_edges(directory, manifest, shards.users)
-        draws = key.hash32(splits[TRAIN].ids(shards.users.start))
-        train, head = _set_aside(
-            splits[TRAIN], target_bits(manifest.target_index), draws, head_fraction
-        )
         pa.default_memory_pool().release_unused()
         widths = Sides(manifest.user_attributes, manifest.item_attributes)
         folders = Sides(nodes_dir(directory, "users"), nodes_dir(directory, "items"))
         attributes = folders.map(_read_attributes, shards, widths)
         held_out = (splits[code] for code in (VALID, TEST, LATER))
-        return cls(directory, manifest, shards, attributes, train, head, *held_out)
+        return cls(directory, manifest, shards, attributes, splits[TRAIN], *held_out)
 
     @property
     def world(self) -> World:
@@ -64,19 +54,6 @@ class DatasetShard:
         """The users' own ids for this rank's rows of "users" or "items"."""
         shard = getattr(self.shards, side)
         return _read_range(nodes_dir(self.directory, side), "node", shard, ["id"])["id"]
-
-
-def _set_aside(pairs: Pairs, target: int, draws: Tensor, fraction: float) -> tuple[Pairs, Pairs]:
-    """What is left to train on, and `fraction` of the target's edges."""
-    aside = (draws < threshold(fraction)) * target
-    whole = (draws < threshold(fraction * UNANNOUNCED)) & (pairs.behaviors & target != 0)
-    aside = aside.masked_fill_(whole, ANY_BEHAVIOR).int()
-    return _keep(pairs, ~aside), _keep(pairs, aside)
-
-
-def _keep(pairs: Pairs, bits: Tensor) -> Pairs:
-    remaining = pairs.behaviors & bits
-    return Pairs(pairs.user, pairs.item, remaining)[remaining != 0]
 
 
 def _read_range(folder: Path, key: str, shard: Shard, columns: list[str]) -> pa.Table:

@@ -22,22 +22,23 @@ from dhsl_dist.model.encoder import Encoder
 from dhsl_dist.parallel.keyed import Key
 from dhsl_dist.parallel.world import World
 from dhsl_dist.ranking.head import DEGREES, Head
+from dhsl_dist.ranking.head.held_out import TrainingShard, set_aside
 
 # The most edges that are set aside for the head: in all, of the target's, and of all the pairs.
 HEAD_PAIRS, HEAD_TARGET_SHARE, HEAD_GRAPH_SHARE = 4000, 0.15, 0.04
 
 
-def load_shard(world: World, dataset: Path, model: ModelConfig, seed: int) -> DatasetShard:
+def load_shard(world: World, dataset: Path, model: ModelConfig, seed: int) -> TrainingShard:
     """This rank's share, with some target edges set aside if the model has a ranking head."""
     manifest = Manifest.read(dataset)
     pairs = min(HEAD_PAIRS, HEAD_GRAPH_SHARE * manifest.pairs) if model.head else 0
     head_share = min(HEAD_TARGET_SHARE, pairs / max(1, manifest.splits["train"]))
-    return DatasetShard.load(world, dataset, head_share, Key(seed) / "head")
+    return set_aside(DatasetShard.load(world, dataset), head_share, Key(seed) / "head")
 
 
 class Evaluator:
     def __init__(
-        self, config: EvaluationConfig, model: ModelConfig, data: DatasetShard, seed: int
+        self, config: EvaluationConfig, model: ModelConfig, data: TrainingShard, seed: int
     ) -> None:
         self.config, self.model, self.data = config, model, data
         self.key = Key(seed) / "evaluation"
@@ -68,6 +69,12 @@ class Evaluator:
     def validate_rules(self, snapshot: Snapshot) -> dict[str, Metrics]:
         snapshot = snapshot.knowing(self._before_validation)
         return self._sample.judge_rules(snapshot, self.prior, self.config.ks)
+
+    def final_model(self, encoder: Encoder, tables: Sides[Tensor]) -> Snapshot:
+        """The model to export. It knows every edge, held-out ones included."""
+        data = self.data
+        parts = data.train, data.head, data.valid, data.test, data.export_only
+        return ObservedEdges(data, *parts).encode(encoder, tables)
 
     def report(
         self, encoder: Encoder, tables: Sides[Tensor], head: Head, graphs: Hypergraphs | None = None

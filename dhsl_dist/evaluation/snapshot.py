@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from dhsl_dist.data.dataset_shard import DatasetShard
 from dhsl_dist.data.pairs import Pairs
 from dhsl_dist.data.sides import Sides
 from dhsl_dist.graph.hypergraph import Hypergraphs
@@ -16,6 +15,7 @@ from dhsl_dist.model.encoder import Encoder
 from dhsl_dist.parallel.keyed import Key
 from dhsl_dist.parallel.shard import Route
 from dhsl_dist.ranking.head import Head, Nodes, degrees, signals_of
+from dhsl_dist.ranking.head.held_out import TrainingShard
 from dhsl_dist.ranking.profiles import with_profiles
 from dhsl_dist.ranking.top_k import BLOCK_ITEMS, ItemBlock, Ranking, top_k
 
@@ -23,7 +23,7 @@ from dhsl_dist.ranking.top_k import BLOCK_ITEMS, ItemBlock, Ranking, top_k
 class ObservedEdges:
     """Interactions that a model may use, with the log degrees of this rank's nodes in them."""
 
-    def __init__(self, data: DatasetShard, *parts: Pairs) -> None:
+    def __init__(self, data: TrainingShard, *parts: Pairs) -> None:
         self.data = data
         self.pairs = pairs = parts[0] if len(parts) == 1 else Pairs.merge(parts)
         users, items = data.shards

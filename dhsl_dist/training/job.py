@@ -12,7 +12,6 @@ from dhsl_dist.data.config import DataConfig
 from dhsl_dist.data.dataset_shard import DatasetShard
 from dhsl_dist.data.manifest import Manifest
 from dhsl_dist.evaluation.evaluator import Evaluator, load_shard
-from dhsl_dist.evaluation.snapshot import ObservedEdges
 from dhsl_dist.evaluation.table import format_report
 from dhsl_dist.ops import recycling
 from dhsl_dist.parallel.world import World
@@ -104,10 +103,7 @@ def _finish(
         report = trainer.evaluator.report(best.encoder, best.tables, best.head, graphs)
     del graphs
     with trainer.timed("export"):
-        everything = ObservedEdges(
-            data, data.train, data.head, data.valid, data.test, data.export_only
-        )
-        snapshot = everything.encode(best.encoder, best.tables)
+        snapshot = trainer.evaluator.final_model(best.encoder, best.tables)
         export(snapshot, best.head, run.model)
     sample = item_sample(snapshot)
     if trainer.logger:

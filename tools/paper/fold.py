@@ -11,7 +11,6 @@ from torch import Tensor
 from dhsl_dist.data.config import DataConfig, SplitConfig
 from dhsl_dist.data.dataset_shard import DatasetShard
 from dhsl_dist.data.pairs import Pairs
-from dhsl_dist.parallel.keyed import Key
 from dhsl_dist.parallel.world import World
 from dhsl_dist.preparation import prepare
 from dhsl_dist.serving.ids import IdIndex
@@ -48,7 +47,7 @@ def prepared(split: Split, seed: int, parent: Path) -> Path:
 
 
 def load_fold(split: Split, dataset: Path, seed: int) -> Fold:
-    data = DatasetShard.load(World(), dataset, 0, Key(seed))
+    data = DatasetShard.load(World(), dataset)
     manifest, test = data.manifest, split.read("test")
     training, known = (
         Graph(manifest.users, manifest.items, len(manifest.behaviors), pairs)
