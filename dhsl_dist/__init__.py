@@ -2,10 +2,12 @@
 
 from typing import TYPE_CHECKING, Any
 
+from dhsl_dist.errors import UserError
+
 if TYPE_CHECKING:
     from dhsl_dist.serving.recommender import Recommender
 
-__all__ = ["Recommender"]
+__all__ = ["Recommender", "UserError"]
 
 
 def __getattr__(name: str) -> Any:

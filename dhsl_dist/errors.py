@@ -3,9 +3,14 @@
 import math
 import operator
 
+from dhsl_dist.safe_text import for_terminal
+
 
 class UserError(ValueError):
     """Input, settings or files that the user can put right. The message names the cause."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(for_terminal(message))
 
 
 def require(condition: object, message: str) -> None:

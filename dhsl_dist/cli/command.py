@@ -25,6 +25,7 @@ from dhsl_dist.data.config import DataConfig
 from dhsl_dist.errors import UserError
 from dhsl_dist.model.config import ModelConfig
 from dhsl_dist.nested import flatten
+from dhsl_dist.safe_text import for_terminal
 from dhsl_dist.training.config import DeepSpeedConfig, JobConfig, TrainConfig
 
 T = TypeVar("T")
@@ -59,12 +60,12 @@ def job_settings(*overrides: str) -> JobConfig:
 
 def log(text: str) -> None:
     if os.environ.get("RANK", "0") == "0":
-        tqdm.write(text)  # above a progress bar, if there is one
+        tqdm.write(for_terminal(text))  # above a progress bar, if there is one
         sys.stdout.flush()
 
 
 def fail(message: str) -> NoReturn:
-    print(f"error: {message}", file=sys.stderr, flush=True)
+    print(f"error: {for_terminal(message)}", file=sys.stderr, flush=True)
     sys.exit(2)
 
 

@@ -15,6 +15,7 @@ from typing import NoReturn, TypeVar
 from dhsl_dist.cli.command import run_command
 from dhsl_dist.parallel.launcher import stranded_torchrun
 from dhsl_dist.parallel.world import World, lost_a_rank
+from dhsl_dist.safe_text import for_terminal
 from dhsl_dist.storage.atomic import write_text
 
 T = TypeVar("T")
@@ -68,6 +69,7 @@ def run_on_ranks(name: str, schema: type[T], work: Callable[[T, World], None]) -
 
 
 def _report(message: str) -> None:
+    message = for_terminal(message)
     sys.stderr.write(f"error: {message}\n")
     sys.stderr.flush()
     if file := os.environ.get("TORCHELASTIC_ERROR_FILE"):

@@ -1,6 +1,5 @@
 """The run folder: one job at a time, and never another model's work overwritten."""
 
-import json
 import os
 from pathlib import Path
 from typing import Any, cast
@@ -8,14 +7,14 @@ from typing import Any, cast
 from filelock import FileLock, Timeout
 from omegaconf import OmegaConf
 
-from dhsl_dist.data.manifest import Manifest, read_versioned
+from dhsl_dist.data.manifest import Manifest
 from dhsl_dist.errors import UserError, require
 from dhsl_dist.nested import flatten
 from dhsl_dist.storage.atomic import restore_retired, write_text
+from dhsl_dist.storage.formats.run import RUN
 from dhsl_dist.training.checkpoint.store import list_checkpoints, recover_checkpoints
 from dhsl_dist.training.config import JobConfig
 
-FORMAT, FORMAT_VERSION = "dhsl-dist run", 1
 # The settings that decide what is learned and which model is the best. The others may change.
 DEFINING = ("model.", "seed", "evaluation.metric", "evaluation.users")
 LOCK_WAIT_SECONDS = 3  # for the ranks of a job that was just killed to go
@@ -75,14 +74,12 @@ class RunFolder:
     def begin(self, config: JobConfig, manifest: Manifest, dataset: Path) -> None:
         inside = dataset.resolve().is_relative_to(self.path.resolve())
         record = {
-            "format": FORMAT,
-            "format_version": FORMAT_VERSION,
             "dataset": os.path.relpath(dataset, self.path) if inside else str(dataset.resolve()),
             "fingerprint": manifest.fingerprint,
             "data": _describe(manifest),
             "settings": _defining(config),
         }
-        write_text(self.record, json.dumps(record, indent=2))
+        RUN.write(self.path, record)
         write_text(self.config, OmegaConf.to_yaml(config))
 
     def read_config(self) -> JobConfig:
@@ -93,8 +90,15 @@ class RunFolder:
     def dataset(self) -> Path:
         return self.path / self._read()["dataset"]
 
+    def input_files(self) -> list[str]:
+        """The logs and attribute files that the run learned from, as far as they are known."""
+        try:
+            return [file["name"] for file in Manifest.read(self.dataset()).source["files"]]
+        except UserError:  # an exported model by itself, or a run whose dataset is gone
+            return []
+
     def _read(self) -> dict[str, Any]:
-        return read_versioned(self.record, FORMAT, FORMAT_VERSION)
+        return RUN.read_unmigrated(self.path)
 
     def _holds_work(self) -> bool:
         return self.model.exists() or bool(list_checkpoints(self.checkpoints))

@@ -10,7 +10,8 @@ from safetensors import SafetensorError
 
 from dhsl_dist.errors import UserError
 from dhsl_dist.parallel.world import World
-from dhsl_dist.storage.atomic import draft_of, publish_folder, start_folder
+from dhsl_dist.storage.atomic import draft_of, publish_folder, remove_drafts
+from dhsl_dist.storage.formats import Format, model
 
 SECONDS_TO_SEE = 65
 
@@ -21,19 +22,21 @@ def failing_together(world: World) -> Iterator[None]:
     fault = ""
     try:
         yield
-    except (OSError, SafetensorError) as error:
+    except (OSError, SafetensorError, UserError) as error:
         fault = str(error) or type(error).__name__
     if fault := max(world.texts(fault)):
         raise OSError(fault)
 
 
 @contextmanager
-def writing_together(world: World, folder: Path) -> Iterator[Path]:
-    draft = draft_of(folder)
+def writing_together(world: World, folder: Path, kind: Format = model.MODEL) -> Iterator[Path]:
+    """Lend all ranks one draft of `folder`. Rank 0 must hold the run folder's lock."""
+    draft = folder.with_name(world.texts(draft_of(folder).name)[0])
     try:
         with failing_together(world):
             if world.is_main:
-                start_folder(folder)
+                remove_drafts(folder)
+                draft.mkdir(parents=True)
         with failing_together(world):
             if not world.is_main:
                 _wait_to_see(draft, world.rank)
@@ -41,7 +44,7 @@ def writing_together(world: World, folder: Path) -> Iterator[Path]:
             yield draft
         with failing_together(world):
             if world.is_main:
-                publish_folder(folder)
+                publish_folder(draft, folder, kind.files)
     except OSError as error:
         shutil.rmtree(draft, ignore_errors=True)
         raise UserError(

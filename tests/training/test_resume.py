@@ -220,7 +220,7 @@ def test_a_checkpoint_of_a_later_release_is_refused_and_left_alone(shop, copy):
     index = copy / NEWEST / "checkpoint.json"
     index.write_text(json.dumps({"format": "dhsl-dist checkpoint", "format_version": 2}))
     before = contents(copy)
-    with pytest.raises(UserError, match="format version 2 and this release reads 1: upgrade"):
+    with pytest.raises(UserError, match="format version 2 and this release reads up to 1"):
         train(shop, copy, *JOB, ranks=2)
     assert contents(copy) == before
 

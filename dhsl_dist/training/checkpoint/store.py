@@ -1,6 +1,5 @@
 """Checkpoints that each rank writes for its own rows, and that any number of ranks can read."""
 
-import hashlib
 import json
 import shutil
 from collections.abc import Callable
@@ -15,21 +14,15 @@ from safetensors.torch import save_file
 from dhsl_dist.errors import require
 from dhsl_dist.parallel.shard import boundaries
 from dhsl_dist.parallel.world import World
-from dhsl_dist.storage.atomic import draft_of, restore_retired, sync, write_text
+from dhsl_dist.storage.atomic import draft_of, restore_retired, sync
+from dhsl_dist.storage.formats import NotThisFormat, checksum
+from dhsl_dist.storage.formats.checkpoint import CHECKPOINT
 from dhsl_dist.training.checkpoint.state import Progress, Tensors
 from dhsl_dist.training.together import failing_together, writing_together
-
-FORMAT, FORMAT_VERSION = "dhsl-dist checkpoint", 1
-INDEX = "checkpoint.json"
 
 
 def _part(folder: Path, rank: int) -> Path:
     return folder / f"rank-{rank:05d}.safetensors"
-
-
-def _digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def list_checkpoints(directory: Path) -> list[Path]:
@@ -44,23 +37,27 @@ def recover_checkpoints(directory: Path) -> None:
 
 
 class Checkpoint:
-    def __init__(self, folder: Path, parts: int) -> None:
-        self.folder, self._parts = folder, parts
+    def __init__(self, folder: Path) -> None:
         with safe_open(_part(folder, 0), "pt") as first:
-            self.progress = Progress(**json.loads(first.metadata()["progress"]))
+            progress, names = json.loads(first.metadata()["progress"]), first.keys()
+        fields = CHECKPOINT.read(folder, progress=progress, tensors={name: name for name in names})
+        self.folder, self.progress = folder, Progress(**fields["progress"])
+        self._parts, self._stored_names = len(fields["sha256"]), fields["tensors"]
 
     @torch.no_grad()
     def fill(self, tensors: Tensors) -> None:
         """Overwrite the tensors, reading only the rows that this rank owns now."""
         with safe_open(_part(self.folder, 0), "pt") as first:
             for name, tensor in tensors.whole.items():
-                tensor.copy_(first.get_tensor(name))
+                if stored := self._stored_names[name]:
+                    tensor.copy_(first.get_tensor(stored))
         for name, (shard, tensor) in tensors.rows.items():
+            stored = self._stored_names[name]
             for rank, (begin, end) in enumerate(pairwise(boundaries(shard.total, self._parts))):
                 start, stop = max(begin, shard.start), min(end, shard.stop)
-                if start < stop:
+                if stored and start < stop:
                     with safe_open(_part(self.folder, rank), "pt") as part:
-                        rows = part.get_slice(name)[start - begin : stop - begin]
+                        rows = part.get_slice(stored)[start - begin : stop - begin]
                         tensor[start - shard.start : stop - shard.start] = rows
 
 
@@ -73,7 +70,7 @@ class Checkpoints:
         own = {name: rows for name, (_, rows) in tensors.rows.items()}
         # Copies, because safetensors refuses views that share one buffer.
         own |= {name: whole.clone() for name, whole in tensors.whole.items() if world.is_main}
-        with writing_together(world, folder) as draft:
+        with writing_together(world, folder, CHECKPOINT) as draft:
             with failing_together(world):
                 if world.is_main:
                     self._remove_leftovers(but=draft)  # their space may be needed
@@ -81,11 +78,10 @@ class Checkpoints:
                 save_file(own, part, {"progress": json.dumps(asdict(progress))})
                 part.chmod(draft.stat().st_mode & 0o666)
                 sync(part)
-                digest = _digest(part)
+                digest = checksum(part)
             digests = world.texts(digest)
             if world.is_main:
-                index = {"format": FORMAT, "format_version": FORMAT_VERSION, "sha256": digests}
-                write_text(draft / INDEX, json.dumps(index, indent=2))
+                CHECKPOINT.write(draft, {"sha256": digests})
         if world.is_main:
             for old in list_checkpoints(self.directory)[keep:]:
                 # Renamed first, so that a kill cannot leave half of one to be called damaged.
@@ -98,12 +94,11 @@ class Checkpoints:
         damaged: list[Path] = []
         names = world.main_decides(lambda: [f.name for f in list_checkpoints(self.directory)])
         for folder in (self.directory / name for name in names):
-            parts, fault = self._verify(folder)
-            if not (fault := max(world.texts(fault))):
+            if not (fault := max(world.texts(self._verify(folder)))):
                 for other in damaged if set_aside and world.is_main else ():
                     shutil.rmtree(other.with_suffix(".damaged"), ignore_errors=True)
                     other.rename(other.with_suffix(".damaged"))
-                return Checkpoint(folder, parts)
+                return Checkpoint(folder)
             report(f"Skipping the checkpoint {folder}: it is damaged ({fault}).")
             damaged.append(folder)
         require(
@@ -112,38 +107,24 @@ class Checkpoints:
         )
         return None
 
-    def _verify(self, folder: Path) -> tuple[int, str]:
-        """The number of parts, and what is wrong with this rank's share of them.
+    def _verify(self, folder: Path) -> str:
+        """What is wrong with the parts that this rank checks, or nothing.
 
         A file that cannot be read just now, or is from a later release, is no damage: it raises.
         """
         try:
-            digests = _read_digests(folder)
-            if not digests:
-                return 0, f"{INDEX} cannot be understood"
+            digests = CHECKPOINT.read_unmigrated(folder).get("sha256")
+            if not digests or not isinstance(digests, list):
+                return f"{CHECKPOINT.index} lists no checksums"
             for rank in range(self.world.rank, len(digests), self.world.size):
-                if _digest(part := _part(folder, rank)) != digests[rank]:
-                    return 0, f"{part.name} fails its checksum"
+                if checksum(part := _part(folder, rank)) != digests[rank]:
+                    return f"{part.name} fails its checksum"
+        except NotThisFormat:
+            return f"{CHECKPOINT.index} is missing or cannot be understood"
         except FileNotFoundError as error:
-            return 0, f"{Path(error.filename).name} is missing"
-        return len(digests), ""
+            return f"{Path(error.filename).name} is missing"
+        return ""
 
     def _remove_leftovers(self, but: Path | None = None) -> None:
         for leftover in set(self.directory.glob(".step-*")) - {but}:
             shutil.rmtree(leftover, ignore_errors=True)  # NFS keeps files that are still open
-
-
-def _read_digests(folder: Path) -> list[str]:
-    """One for each part, or none if the index is garbled."""
-    try:
-        index = json.loads((folder / INDEX).read_bytes())
-        ours, version = index["format"] == FORMAT, int(index["format_version"])
-        digests = list(index.get("sha256", ()))
-    except (ValueError, KeyError, TypeError):
-        return []
-    require(
-        not ours or version <= FORMAT_VERSION,
-        f"{folder} has format version {version} and this release reads {FORMAT_VERSION}: "
-        "upgrade dhsl-dist",
-    )
-    return digests if ours and version == FORMAT_VERSION else []
