@@ -11,8 +11,9 @@ from dhsl_dist.data.config import DataConfig
 from dhsl_dist.errors import UserError
 from dhsl_dist.evaluation.config import ReportConfig
 from dhsl_dist.evaluation.evaluator import Evaluator, load_shard
+from dhsl_dist.evaluation.report import Report
+from dhsl_dist.evaluation.sets import from_test_file
 from dhsl_dist.evaluation.table import format_report
-from dhsl_dist.evaluation.test_file import evaluate_test_file
 from dhsl_dist.parallel.world import World
 from dhsl_dist.preparation import read_pairs
 from dhsl_dist.serving.stored import StoredModel
@@ -67,7 +68,9 @@ def _on_test_file(
     model, test = StoredModel.read(run.path), read_pairs(config.data, file, log)
     world.connect(config.run.timeout)
     valid = json.loads(run.metrics.read_bytes())["valid"] if run.metrics.exists() else {}
-    return evaluate_test_file(world, model, test, config.evaluation.ks, valid.get("threshold"), log)
+    report = Report(world, model.head, config.evaluation.ks)
+    report.add("test", from_test_file(world, model, test, log), valid.get("threshold"))
+    return report.fields
 
 
 if __name__ == "__main__":

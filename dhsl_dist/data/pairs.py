@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 ANY_BEHAVIOR = 2**31 - 1
@@ -50,19 +51,29 @@ class Pairs:
     def having(self, bits: int) -> "Pairs":
         return self[self.behaviors & bits != 0]
 
+    def find(self, user: Tensor, item: Tensor) -> tuple[Tensor, Tensor]:
+        """Whether each of the given pairs is here, and the rows of those that are."""
+        wanted, ids = user.long() << 32 | item, self.ids()
+        rows = torch.searchsorted(ids, wanted)
+        found = F.pad(ids, (0, 1), value=-1)[rows] == wanted
+        return found, rows[found]
+
     def behaviors_at(self, user: Tensor, item: Tensor) -> Tensor:
         """The behaviours on each of the given pairs; 0 where there are none."""
-        if not len(self):
-            return torch.zeros_like(user, dtype=torch.int32)
-        wanted, ids = user.long() << 32 | item, self.ids()
-        place = torch.searchsorted(ids, wanted).clamp_(max=len(self) - 1)
-        return self.behaviors[place] * (ids[place] == wanted)
+        found, rows = self.find(user, item)
+        behaviors = torch.zeros_like(found, dtype=torch.int32)
+        return behaviors.masked_scatter_(found, self.behaviors[rows])
 
     def of_users(self, users: Tensor) -> "Pairs":
         """The pairs of the listed users, who are renumbered by their place in the list."""
         users = users.int()
         first = torch.searchsorted(self.user, users)
-        place, rows = joined_ranges(first, torch.searchsorted(self.user, users, right=True))
+        stop = torch.searchsorted(self.user, users, right=True)
+        if users.shape[0] == 1:  # a service's usual request: a slice copies nothing
+            own = slice(int(first), int(stop))
+            item = self.item[own]
+            return Pairs(torch.zeros_like(item), item, self.behaviors[own])
+        place, rows = joined_ranges(first, stop)
         return Pairs(place.int(), self.item[rows], self.behaviors[rows])
 
 

@@ -1,1 +1,1 @@
-"""Link and ranking metrics, sharded over the ranks, and the fit of the ranking head."""
+"""Link and ranking metrics, sharded over the ranks, beside the baselines'."""

@@ -4,9 +4,6 @@ from dataclasses import dataclass, field
 
 from dhsl_dist.errors import require, require_range
 
-# Lists can be led by the users' own items, and then hide what more training does for the rest.
-LIST_TIE = 0.01
-
 
 @dataclass
 class ReportConfig:
@@ -26,12 +23,16 @@ class EvaluationConfig(ReportConfig):
     metric: str = "ndcg@20"  # chooses the best model
     patience: int = 3  # validations without a higher value before training stops; 0 never stops
     users: int = 3000  # about the most users in a validation during training
+    # A later model within this fraction of the best list metric takes its place. Lists can be led
+    # by the users' own items, and then hide what more training does for the rest.
+    tie: float = 0.01
 
     def __post_init__(self) -> None:
         super().__post_init__()
         for key in ("every", "users"):
             require_range(f"evaluation.{key}", getattr(self, key), 1)
         require_range("evaluation.patience", self.patience, 0)
+        require_range("evaluation.tie", self.tie, 0, 1)
         ranked = (f"{name}@{k}" for k in self.ks for name in ("recall", "ndcg", "hit"))
         names = ["auroc", "auprc", *ranked]
         require(
@@ -41,4 +42,4 @@ class EvaluationConfig(ReportConfig):
 
     def matches(self, value: float, highest: float) -> bool:
         """Whether a later model with this value of the metric takes the place of the best."""
-        return value >= highest * (1 - LIST_TIE * ("@" in self.metric))
+        return value >= highest * (1 - self.tie * ("@" in self.metric))

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from dhsl_dist.data.pairs import Pairs
 from dhsl_dist.parallel.world import World
-from dhsl_dist.ranking.top_k import NO_ITEM
+from dhsl_dist.ranking.top_k import Lists
 
 Metrics = dict[str, float]
 NOT_METRICS = ("users", "threshold")  # they travel with the metrics, and are not shown as such
@@ -42,23 +42,31 @@ def pooled_link_metrics(
     return link_metrics(pooled[:, 0], pooled[:, 1] > 0, threshold)
 
 
-def ranking_metrics(
-    world: World, lists: Tensor, relevant: Pairs, wanted: Tensor, items: int, ks: Sequence[int]
-) -> Metrics:
-    """Means over all ranks' users. `lists` is [users, k]; `wanted` counts each one's test items."""
-    users = world.count(len(lists))
-    if not users:
-        return {}
-    lists = torch.nn.functional.pad(lists, (0, max(ks) - lists.shape[1]), value=NO_ITEM)
-    rows = torch.arange(len(lists), device=lists.device)[:, None].expand_as(lists)
-    hits = (relevant.behaviors_at(rows, lists) != 0).double()
-    discounts = 1 / torch.arange(2, max(ks) + 2, device=lists.device, dtype=torch.float64).log2()
-    metrics: Metrics = {}
+def list_metrics(
+    world: World, lists: Lists, relevant: Pairs, items: int, ks: Sequence[int]
+) -> tuple[Metrics, dict[str, np.ndarray]]:
+    """The means over all ranks' users who have a relevant item, and each such user's values."""
+    ends = (torch.from_numpy(end).to(world.device) for end in (lists.user, lists.item))
+    is_hit, rank = relevant.find(*ends)[0].cpu().numpy(), lists.rank
+    users, wanted = np.unique(relevant.user.cpu().numpy(), return_counts=True)
+    counted, place = np.isin(lists.user, users), users.searchsorted(lists.user)
+    discounts = 1 / np.log2(np.arange(2, max(ks) + 2))
+
+    def pooled(values: np.ndarray) -> np.ndarray:
+        return world.gather(torch.from_numpy(values).to(world.device)).cpu().numpy()
+
+    if not (total := world.count(len(users))):
+        return {}, {}
+    metrics, by_user = {}, {}
     for k in ks:
-        found, ideal = hits[:, :k].sum(1), discounts.cumsum(0)[wanted.clamp(max=k) - 1]
-        each = found / wanted, hits[:, :k] @ discounts[:k] / ideal, (found > 0).double()
-        means = world.sum(torch.stack(each).sum(1)) / users
-        metrics.update(zip((f"recall@{k}", f"ndcg@{k}", f"hit@{k}"), means.tolist(), strict=True))
-        shown = world.gather(lists[:, :k].unique()).unique()
-        metrics[f"coverage@{k}"] = int((shown != NO_ITEM).sum()) / items
-    return metrics | {"users": users}
+        hits = is_hit & (rank <= k)
+        found = np.bincount(place[hits], minlength=len(users))
+        gain = np.bincount(place[hits], discounts[rank[hits] - 1], len(users))
+        ideal = discounts.cumsum()[wanted.clip(max=k) - 1]
+        each = {"recall": found / wanted, "ndcg": gain / ideal, "hit": (found > 0) * 1.0}
+        for name, values in each.items():
+            by_user[f"{name}@{k}"] = values = pooled(values)
+            metrics[f"{name}@{k}"] = float(values.mean())
+        shown = pooled(np.unique(lists.item[counted & (rank <= k)]).astype(np.int64))
+        metrics[f"coverage@{k}"] = len(np.unique(shown)) / items
+    return metrics | {"users": total}, by_user

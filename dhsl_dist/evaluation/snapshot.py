@@ -1,11 +1,11 @@
-"""The model at one moment, over the interactions that are known at one stage."""
+"""The model at one moment, over the edges that are observed at one stage."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
+from dhsl_dist.data.dataset_shard import DatasetShard
 from dhsl_dist.data.pairs import Pairs
 from dhsl_dist.data.sides import Sides
 from dhsl_dist.graph.hypergraph import Hypergraphs
@@ -14,16 +14,14 @@ from dhsl_dist.graph.views import View
 from dhsl_dist.model.encoder import Encoder
 from dhsl_dist.parallel.keyed import Key
 from dhsl_dist.parallel.shard import Route
-from dhsl_dist.ranking.head import Head, Nodes, degrees, signals_of
-from dhsl_dist.ranking.head.held_out import TrainingShard
-from dhsl_dist.ranking.profiles import with_profiles
-from dhsl_dist.ranking.top_k import BLOCK_ITEMS, ItemBlock, Ranking, top_k
+from dhsl_dist.ranking.catalogue import Catalogue
+from dhsl_dist.ranking.inputs import Nodes, Users, degrees
 
 
 class ObservedEdges:
-    """Interactions that a model may use, with the log degrees of this rank's nodes in them."""
+    """Edges that a model may use, with the log degrees of this rank's nodes in them."""
 
-    def __init__(self, data: TrainingShard, *parts: Pairs) -> None:
+    def __init__(self, data: DatasetShard, *parts: Pairs) -> None:
         self.data = data
         self.pairs = pairs = parts[0] if len(parts) == 1 else Pairs.merge(parts)
         users, items = data.shards
@@ -37,7 +35,7 @@ class ObservedEdges:
     def encode(
         self, encoder: Encoder, tables: Sides[Tensor], graphs: Hypergraphs | None = None
     ) -> "Snapshot":
-        """Propagate over `graphs`, or else over the known pairs. Always in fp32."""
+        """Propagate over `graphs`, or else over the observed pairs. Always in fp32."""
         data, width = self.data, encoder.config.width
         behaviors = len(data.manifest.behaviors)
         graphs = graphs or Hypergraphs(data.shards, self.pairs, behaviors, width, Key(0))
@@ -47,50 +45,17 @@ class ObservedEdges:
 
 @dataclass(frozen=True)
 class Snapshot:
-    known: ObservedEdges
-    embeddings: Sides[Tensor]
+    observed: ObservedEdges
+    embeddings: Sides[Tensor]  # of this rank's rows
 
     @property
     def nodes(self) -> Sides[Nodes]:
-        return self.embeddings.map(Nodes, self.known.log_degrees)
+        return self.embeddings.map(Nodes, self.observed.log_degrees)
 
-    def knowing(self, known: ObservedEdges) -> "Snapshot":
-        return replace(self, known=known)
+    @property
+    def catalogue(self) -> Catalogue:
+        shard = self.observed.data.shards.items
+        return Catalogue(self.nodes.items, shard if shard.world.size > 1 else None)
 
-    def without_embeddings(self) -> "Snapshot":
-        """For the simple rules, which need none."""
-        return replace(self, embeddings=self.embeddings.map(lambda z: z.new_zeros(len(z), 1)))
-
-    def rank(self, head: Head, users: Tensor, k: int, exclude: int) -> Ranking:
-        """The best of all items for these local users. Item blocks come by, one at a time."""
-        own = self.known.pairs.of_users(users)
-        return top_k(head, self._users(users, own), own, self._item_blocks(head), k, exclude)
-
-    def fetch(self, users: Tensor, place: Tensor, item: Tensor) -> tuple[Nodes, Nodes, Pairs]:
-        """What the head needs to score the pairs of `users[place]` and `item`."""
-        own = self.known.pairs.of_users(users)
-        pairs = Pairs(place, item, own.behaviors_at(place, item))
-        return self._users(users, own), *self.fetch_items(pairs)
-
-    def fetch_items(self, pairs: Pairs) -> tuple[Nodes, Pairs]:
-        """The items of some pairs; and the pairs, with rows there in place of ids."""
-        shard, items = self.known.data.shards.items, self.nodes.items
-        wanted, rows = distinct(pairs.item, shard.total)
-        route = Route(shard, wanted)
-        fetched = Nodes(route.fetch(items.embeddings), route.fetch(items.log_degrees))
-        return fetched, replace(pairs, item=rows)
-
-    def _users(self, users: Tensor, own: Pairs) -> Nodes:
-        data, nodes = self.known.data, self.nodes.users[users]
-        if not signals_of(data.manifest):
-            return nodes
-        items, own = self.fetch_items(own)
-        return with_profiles(nodes, own, items, data.target_bits)
-
-    def _item_blocks(self, head: Head) -> Iterator[ItemBlock]:
-        shard, items = self.known.data.shards.items, self.nodes.items
-        streams = (shard.blocks(x, BLOCK_ITEMS) for x in (items.embeddings, items.log_degrees))
-        for (first, embeddings), (_, log_degrees) in zip(*streams, strict=True):
-            nodes = Nodes(embeddings, log_degrees)
-            ids = torch.arange(first, first + len(nodes), device=embeddings.device)
-            yield ItemBlock.of(ids, nodes, head)
+    def users(self, rows: Tensor) -> Users:
+        return Users(self.nodes.users, self.observed.pairs).take(rows)

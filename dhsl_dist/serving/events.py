@@ -9,8 +9,8 @@ import torch.nn.functional as F
 from dhsl_dist.data.manifest import behavior_name
 from dhsl_dist.data.pairs import Pairs
 from dhsl_dist.errors import UserError, require
-from dhsl_dist.ranking.head import Nodes, degrees
-from dhsl_dist.ranking.profiles import profiles
+from dhsl_dist.ranking.head.features import profiles
+from dhsl_dist.ranking.inputs import Nodes, Users, degrees
 from dhsl_dist.serving.ids import IdIndex, as_text
 from dhsl_dist.serving.stored import StoredModel
 
@@ -33,15 +33,16 @@ def read_events(events: Any, users: list[str], items: IdIndex, behaviors: list[s
     return Pairs.merge([Pairs(index.find(actors), item, bits)]).of_users(index.find(users))
 
 
-def with_events(model: StoredModel, users: Nodes, own: Pairs, new: Pairs) -> tuple[Nodes, Pairs]:
+def with_events(model: StoredModel, users: Users, new: Pairs) -> Users:
     """Fold in all of a user's events. What training learned beyond that fades as new ones come."""
-    merged = Pairs.merge([own, new])
+    nodes, own, merged = users.nodes, users.history, Pairs.merge([users.history, new])
     log_degrees = degrees(merged, merged.user, len(users), len(model.behaviors)).log1p_()
     before, after = (profiles(p, len(users), model.items) @ model.fold_in for p in (own, merged))
-    old_share = users.log_degrees[:, :1].expm1() / log_degrees[:, :1].expm1().clamp(min=1)
-    embeddings = users.embeddings * old_share + (after - before * old_share)
+    old_share = nodes.log_degrees[:, :1].expm1() / log_degrees[:, :1].expm1().clamp(min=1)
+    embeddings = nodes.embeddings * old_share + (after - before * old_share)
     # A regression shrinks its answers, which would tip the head towards popularity.
     typical = model.users.embeddings[:4096].norm(dim=1).mean()
-    trained = users.embeddings.norm(dim=1, keepdim=True)
+    trained = nodes.embeddings.norm(dim=1, keepdim=True)
     embeddings = F.normalize(embeddings, dim=1) * torch.lerp(typical, trained, old_share)
-    return Nodes(embeddings, log_degrees), merged
+    folded = Nodes(embeddings, log_degrees)
+    return Users(folded, merged, None if folded.has_edges.all() else ~folded.has_edges)

@@ -13,10 +13,11 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from dhsl_dist.data.manifest import Manifest, read_versioned
-from dhsl_dist.data.pairs import Pairs, target_bits
+from dhsl_dist.data.pairs import Pairs
 from dhsl_dist.errors import UserError, require
-from dhsl_dist.ranking.head import DOT, Head, Nodes
-from dhsl_dist.ranking.profiles import with_profiles
+from dhsl_dist.ranking.head.linear import LinearHead
+from dhsl_dist.ranking.inputs import BehaviorRoles, Nodes, Users
+from dhsl_dist.serving.ids import UNKNOWN
 from dhsl_dist.storage.atomic import retired, sync, write_text
 
 FORMAT, FORMAT_VERSION = "dhsl-dist model", 1
@@ -32,13 +33,17 @@ class StoredModel:
     items: Nodes
     history: Pairs
     behaviors: list[str]
-    head: Head
+    head: LinearHead
     fold_in: Tensor
 
-    def profiled(self, users: Nodes, own: Pairs) -> Nodes:
-        """Some users, ready for the head. `own` are their pairs, by their place among them."""
-        bits = target_bits(self.head.target)
-        return with_profiles(users, own, self.items, bits) if self.head.signals else users
+    def users_at(self, rows: Tensor) -> Users:
+        """A row of UNKNOWN gives a stranger, who has no embedding and no history."""
+        history = self.history.of_users(rows)
+        if UNKNOWN not in rows.numpy():
+            return Users(self.users.take(rows), history)
+        nodes, is_stranger = self.users.take(rows.clamp(min=0)), rows == UNKNOWN
+        nodes.embeddings[is_stranger] = nodes.log_degrees[is_stranger] = 0
+        return Users(nodes, history, is_stranger)
 
     @classmethod
     def read(cls, path: Path) -> "StoredModel":
@@ -52,6 +57,7 @@ class StoredModel:
         history = (pc.list_flatten(users[name]) for name in ("history_items", "history_behaviors"))
         owners = pc.list_parent_indices(users["history_items"]).cast(pa.int32())
         head = fields["head"]
+        roles = BehaviorRoles(head["target"], head["signals"])
         return cls(
             users["id"].combine_chunks(),
             items["id"].combine_chunks(),
@@ -59,12 +65,12 @@ class StoredModel:
             _nodes(items),
             Pairs(*(torch.tensor(column.to_numpy()) for column in (owners, *history))),
             fields["behaviors"],
-            Head(head["signals"], head["target"], torch.tensor(head["weights"])),
+            LinearHead(roles, items["log_degrees"].type.list_size, torch.tensor(head["weights"])),
             torch.tensor(fields["fold_in"]),
         )
 
 
-def write_description(folder: Path, manifest: Manifest, head: Head, fold_in: Tensor) -> None:
+def write_description(folder: Path, manifest: Manifest, head: LinearHead, fold_in: Tensor) -> None:
     fields = {
         "format": FORMAT,
         "format_version": FORMAT_VERSION,
@@ -72,7 +78,11 @@ def write_description(folder: Path, manifest: Manifest, head: Head, fold_in: Ten
         "items": manifest.items,
         "behaviors": list(manifest.behaviors),
         "target": manifest.target,
-        "head": vars(head) | {"weights": head.weights.tolist()},
+        "head": {
+            "signals": head.roles.auxiliary,
+            "target": head.roles.target,
+            "weights": head.weights.tolist(),
+        },
         "fold_in": fold_in.tolist(),
     }
     write_text(folder / DESCRIPTION, json.dumps(fields))
@@ -82,7 +92,7 @@ def write_users(
     folder: Path, part: int, ids: pa.ChunkedArray, users: Nodes, history: Pairs
 ) -> None:
     user, item, behaviors = (column.cpu().numpy() for column in vars(history).values())
-    offsets = np.searchsorted(user, np.arange(len(users) + 1))
+    offsets = np.searchsorted(user, np.arange(len(ids) + 1))
     lists = {
         "history_items": pa.LargeListArray.from_arrays(offsets, item),
         "history_behaviors": pa.LargeListArray.from_arrays(offsets, behaviors),
@@ -90,9 +100,12 @@ def write_users(
     _write_side(folder / "users", part, ids, users, F.pad(users.embeddings, (0, 1), value=1), lists)
 
 
-def write_items(folder: Path, part: int, ids: pa.ChunkedArray, items: Nodes, head: Head) -> None:
+def write_items(
+    folder: Path, part: int, ids: pa.ChunkedArray, items: Nodes, head: LinearHead
+) -> None:
     """With the last number, inner products with users order untouched items as the model does."""
-    vectors = torch.column_stack([items.embeddings, head.bias(items) / head.weights[0, DOT]])
+    bias = head.item_factors(items).bias / head.untouched_weights.dot
+    vectors = torch.column_stack([items.embeddings, bias])
     _write_side(folder / "items", part, ids, items, vectors, {})
 
 

@@ -7,7 +7,7 @@ from dhsl_dist.data.sides import Sides
 from dhsl_dist.model.config import ModelConfig
 from dhsl_dist.model.encoder import Encoder
 from dhsl_dist.model.network import new_encoder
-from dhsl_dist.ranking.head import Head
+from dhsl_dist.ranking.head.linear import LinearHead
 from dhsl_dist.training.checkpoint.state import Tensors
 
 
@@ -17,10 +17,10 @@ class Best:
         self.encoder = new_encoder(config, data).requires_grad_(False)
         width = config.encoder.width
         self.tables = data.shards.map(lambda shard: torch.zeros(len(shard), width, device=device))
-        self.head = Head.plain(data.manifest, device)
+        self.head = LinearHead.plain(data.manifest, device)
 
     @torch.no_grad()
-    def keep(self, encoder: Encoder, tables: Sides[torch.Tensor], head: Head) -> None:
+    def keep(self, encoder: Encoder, tables: Sides[torch.Tensor], head: LinearHead) -> None:
         self.encoder.load_state_dict(encoder.state_dict())
         self.tables.map(torch.Tensor.copy_, tables)
         self.head.weights.copy_(head.weights)

@@ -1,5 +1,6 @@
 """Write the exported model. Each rank writes its own rows."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -7,8 +8,8 @@ from torch import Tensor
 
 from dhsl_dist.evaluation.snapshot import Snapshot
 from dhsl_dist.ranking.fold_in import fit_fold_in
-from dhsl_dist.ranking.head import Head
-from dhsl_dist.ranking.profiles import profiles
+from dhsl_dist.ranking.head.features import profiles
+from dhsl_dist.ranking.head.linear import LinearHead
 from dhsl_dist.serving.stored import write_description, write_items, write_users
 from dhsl_dist.training.together import writing_together
 
@@ -16,28 +17,29 @@ PROJECTOR_ITEMS = 2000
 FOLD_IN_USERS = 200_000
 
 
-def export(snapshot: Snapshot, head: Head, folder: Path) -> None:
-    data, nodes, fold_in = snapshot.known.data, snapshot.nodes, _fit_fold_in(snapshot)
+def export(snapshot: Snapshot, head: LinearHead, folder: Path) -> None:
+    data, nodes, fold_in = snapshot.observed.data, snapshot.nodes, _fit_fold_in(snapshot)
     rank = data.world.rank
     with writing_together(data.world, folder) as draft:
-        write_users(draft, rank, data.read_ids("users"), nodes.users, snapshot.known.pairs)
+        write_users(draft, rank, data.read_ids("users"), nodes.users, snapshot.observed.pairs)
         write_items(draft, rank, data.read_ids("items"), nodes.items, head)
         if data.world.is_main:
             write_description(draft, data.manifest, head, fold_in)
 
 
 def _fit_fold_in(snapshot: Snapshot) -> Tensor:
-    shard = snapshot.known.data.shards.users
+    shard = snapshot.observed.data.shards.users
     stride = -(-shard.total // FOLD_IN_USERS)  # ids are in hash order, so this is a fair sample
     users = (shard.ids() % stride == 0).nonzero()[:, 0]
-    items, history = snapshot.fetch_items(snapshot.known.pairs.of_users(users))
-    profile = profiles(history, len(users), items)
+    history = snapshot.users(users).history
+    items, rows = snapshot.catalogue.fetch(snapshot.nodes.items, history.item)
+    profile = profiles(replace(history, item=rows), len(users), items)
     return fit_fold_in(shard.world, profile, snapshot.embeddings.users[users])
 
 
 def item_sample(snapshot: Snapshot) -> tuple[Tensor, list[str]]:
     """The embeddings and ids of rank 0's most popular items, for TensorBoard's projector."""
     items = snapshot.nodes.items
-    rows = torch.topk(items.log_degrees[:, 0], min(PROJECTOR_ITEMS, len(items))).indices
-    ids = snapshot.known.data.read_ids("items").take(rows.cpu().numpy())
+    rows = torch.topk(items.log_degrees[:, 0], min(PROJECTOR_ITEMS, len(items.embeddings))).indices
+    ids = snapshot.observed.data.read_ids("items").take(rows.cpu().numpy())
     return items.embeddings[rows].cpu(), ids.to_pylist()

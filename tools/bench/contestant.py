@@ -14,7 +14,7 @@ from dhsl_dist.evaluation.evaluator import Evaluator, load_shard
 from dhsl_dist.evaluation.snapshot import Snapshot
 from dhsl_dist.parallel.world import World
 from dhsl_dist.preparation import prepare
-from dhsl_dist.ranking.head import Head
+from dhsl_dist.ranking.head.linear import LinearHead
 from dhsl_dist.training.learner import Learner
 from tools.quality import TARGETS
 
@@ -53,11 +53,11 @@ class Ours:
         network = self.learner.network
         return self.evaluator.training.encode(*network.served, network.graphs)
 
-    def recall(self, snapshot: Snapshot, head: Head) -> float:
+    def recall(self, snapshot: Snapshot, head: LinearHead) -> float:
         return self.evaluator.validate(snapshot, head)["recall@20"]
 
     def recall_of_factors(self, factors: Sides) -> float:
-        plain = Head.plain(self.shard.manifest, self.shard.world.device)
+        plain = LinearHead.plain(self.shard.manifest, self.shard.world.device)
         return self.recall(Snapshot(self.evaluator.training, factors), plain)
 
     def matrix(self) -> scipy.sparse.csr_matrix:

@@ -44,9 +44,10 @@ def run_dhsl(
         train(config, _world(), lambda _: None)
         report = json.loads(RunFolder(Path(scratch)).metrics.read_text())
         model = StoredModel.read(Path(scratch))
-    users = model.users[IdIndex("user", model.user_ids).require(test.user)]
-    items = model.items[IdIndex("item", model.item_ids).require(test.item)]
+    users = model.users.take(IdIndex("user", model.user_ids).require(test.user))
+    items = model.items.take(IdIndex("item", model.item_ids).require(test.item))
     # The exported vectors end in a 1 for users, and in the head's popularity term for items.
-    products = torch.column_stack([users.embeddings * items.embeddings, model.head.bias(items)])
+    bias = model.head.item_factors(items).bias
+    products = torch.column_stack([users.embeddings * items.embeddings, bias])
     scored = Scored(Recommender(model).score(test.user, test.item), products.numpy())
     return report["valid"] | {"step": report["best_step"]}, scored

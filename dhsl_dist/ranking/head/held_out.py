@@ -6,9 +6,8 @@ from torch import Tensor
 
 from dhsl_dist.data.dataset_shard import DatasetShard
 from dhsl_dist.data.pairs import ANY_BEHAVIOR, Pairs
+from dhsl_dist.model.config import ModelConfig
 from dhsl_dist.parallel.keyed import Key, threshold
-
-UNANNOUNCED = 1 / 3
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -16,14 +15,17 @@ class TrainingShard(DatasetShard):
     head: Pairs  # taken out of `train`
 
 
-def set_aside(data: DatasetShard, fraction: float, key: Key) -> TrainingShard:
-    """Move `fraction` of the target's training edges to `head`."""
+def set_aside(data: DatasetShard, model: ModelConfig, key: Key) -> TrainingShard:
+    """Move some of the target's training edges to `head`, if the model fits a head."""
+    config, manifest = model.head_fit, data.manifest
+    most = min(config.pairs, config.graph_fraction * manifest.pairs) if model.head else 0
+    fraction = min(config.target_fraction, most / max(1, manifest.splits["train"]))
     pairs, target = data.train, data.target_bits
     draws = key.hash32(pairs.ids(data.shards.users.start))
     aside = (draws < threshold(fraction)) * target
-    whole = (draws < threshold(fraction * UNANNOUNCED)) & (pairs.behaviors & target != 0)
+    whole = (draws < threshold(fraction * config.hide_history)) & (pairs.behaviors & target != 0)
     aside = aside.masked_fill_(whole, ANY_BEHAVIOR).int()
-    return TrainingShard(**vars(data) | {"train": _keep(pairs, ~aside)}, head=_keep(pairs, aside))
+    return TrainingShard(**dict(vars(data), train=_keep(pairs, ~aside), head=_keep(pairs, aside)))
 
 
 def _keep(pairs: Pairs, bits: Tensor) -> Pairs:

@@ -1,17 +1,21 @@
 """How likely the head's set-aside edges are under its weights, with the derivatives."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from dhsl_dist.data.pairs import ANY_BEHAVIOR, Pairs
-from dhsl_dist.evaluation.snapshot import Snapshot
 from dhsl_dist.parallel.keyed import Key
 from dhsl_dist.parallel.world import World
-from dhsl_dist.ranking.head import Head, pair_features
-from dhsl_dist.ranking.top_k import NO_ITEM
+from dhsl_dist.ranking.catalogue import Catalogue
+from dhsl_dist.ranking.head.features import pair_features
+from dhsl_dist.ranking.head.held_out import TrainingShard
+from dhsl_dist.ranking.head.linear import LinearHead
+from dhsl_dist.ranking.inputs import Users
+from dhsl_dist.ranking.scorer import Scorer
 
 # A user's own items and best untouched ones make up the top; random ones stand for the rest.
 BEST, RANDOM = 48, 32
@@ -31,20 +35,29 @@ class Likelihood:
 
     @classmethod
     def of_catalogue_and_top(
-        cls, snapshot: Snapshot, prior: Head, key: Key
+        cls,
+        prior: LinearHead,
+        data: TrainingShard,
+        chosen: Tensor,
+        users: Users,
+        catalogue: Catalogue,
+        key: Key,
     ) -> tuple["Likelihood", "Likelihood"]:
         """Of every edge among all items; and of the top alone, with all users counting alike."""
-        data = snapshot.known.data
-        chosen = data.head.user.unique_consecutive()
-        candidates = _candidates(snapshot, prior, chosen, key)
-        users, items, pairs = snapshot.fetch(chosen, candidates.user, candidates.item)
-        patterns = prior.patterns(pairs.behaviors)
-        warm = items.log_degrees[pairs.item, 0] > 0  # no others are ever recommended
-        rows = (warm & (pairs.behaviors & data.target_bits == 0)).nonzero()[:, 0]
+        candidates = _candidates(Scorer.of(prior, catalogue), data, chosen, users, key)
+        items, item_rows = catalogue.fetch(catalogue.nodes, candidates.item)
+        behaviors = users.history.behaviors_at(candidates.user, candidates.item)
+        # The candidates hold all of the history, in its order.
+        users = replace(users, history=replace(users.history, item=item_rows[behaviors != 0]))
+        pairs, patterns = (
+            Pairs(candidates.user, item_rows, behaviors),
+            prior.roles.patterns(behaviors),
+        )
+        rows = (items.has_edges[item_rows] & (behaviors & data.target_bits == 0)).nonzero()[:, 0]
         rows = rows[patterns[rows].sort(stable=True).indices]
-        features = pair_features(users, items, pairs[rows]).double()
-        owners, roles = candidates.user[rows].long(), candidates.behaviors[rows]
-        log_counts = (roles == SAMPLED) * math.log(data.shards.items.total / RANDOM)
+        features = pair_features(users, items, pairs[rows], prior.roles).double()
+        owners, kinds = candidates.user[rows].long(), candidates.behaviors[rows]
+        log_counts = (kinds == SAMPLED) * math.log(data.shards.items.total / RANDOM)
         columns = owners, patterns[rows], features, log_counts
 
         def over(kept: Tensor | slice, weights: Tensor) -> "Likelihood":
@@ -54,11 +67,11 @@ class Likelihood:
             observed.index_add_(0, pattern, feature * weights[kept, None])
             return cls(owner, pattern, feature, log_count, positives, observed)
 
-        each_edge = (roles & POSITIVE != 0).double()
-        each_user = each_edge / users.log_degrees[owners, prior.target_relation].exp()
+        each_edge = (kinds & POSITIVE != 0).double()
+        each_user = each_edge / users.nodes.log_degrees[owners, prior.roles.target_relation].exp()
         totals = data.world.sum(torch.stack([each_edge.sum(), each_user.sum()]))
         each_user *= totals[0] / totals[1].clamp(min=1e-12)
-        return over(slice(None), each_edge), over(roles & TOP != 0, each_user)
+        return over(slice(None), each_edge), over(kinds & TOP != 0, each_user)
 
     def derivatives(self, world: World, weights: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The negative log likelihood with its gradient and Hessian, summed over the ranks."""
@@ -84,25 +97,21 @@ class Likelihood:
         return total[0], total[1 : 1 + len(gradient)], total[1 + len(gradient) :].view_as(hessian)
 
 
-def _candidates(snapshot: Snapshot, prior: Head, users: Tensor, key: Key) -> Pairs:
-    """Pairs by place in `users`, with their roles in place of behaviours."""
-    data = snapshot.known.data
+def _candidates(prior: Scorer, data: TrainingShard, rows: Tensor, users: Users, key: Key) -> Pairs:
+    """Pairs by place in `users`, with TOP, SAMPLED and POSITIVE in place of behaviours."""
+    held_out, best = data.head.of_users(rows), prior.top_k(users, BEST, ANY_BEHAVIOR)
+    slots = torch.arange(len(rows) * RANDOM, device=rows.device)
+    draws = (rows.long() + data.shards.users.start)[slots // RANDOM] * RANDOM + slots % RANDOM
 
-    def with_role(pairs: Pairs, role: int) -> Pairs:
-        return Pairs(pairs.user, pairs.item, torch.full_like(pairs.item, role))
+    def marked(kind: int, *ends: Tensor | np.ndarray) -> Pairs:
+        user, item = (torch.as_tensor(end, device=rows.device).int() for end in ends)
+        return Pairs(user, item, torch.full_like(item, kind))
 
-    def from_lists(items: Tensor, role: int) -> Pairs:
-        rows, columns = (items != NO_ITEM).nonzero().T
-        item = items[rows, columns].int()
-        return with_role(Pairs(rows.int(), item, item), role)
-
-    draws = (users.long() + data.shards.users.start)[:, None] * RANDOM
-    draws = key.below(draws + torch.arange(RANDOM, device=users.device), data.shards.items.total)
     return Pairs.merge(
         [
-            with_role(data.head.of_users(users), POSITIVE),
-            with_role(snapshot.known.pairs.of_users(users), TOP),
-            from_lists(snapshot.rank(prior, users, BEST, ANY_BEHAVIOR).items, TOP),
-            from_lists(draws, SAMPLED),
+            marked(POSITIVE, held_out.user, held_out.item),
+            marked(TOP, users.history.user, users.history.item),
+            marked(TOP, best.user, best.item),
+            marked(SAMPLED, slots // RANDOM, key.below(draws, data.shards.items.total)),
         ]
     )
