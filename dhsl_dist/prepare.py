@@ -1,12 +1,12 @@
 """python -m dhsl_dist.prepare"""
 
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from dhsl_dist.cli.command import log, run_command
 from dhsl_dist.data.config import DataConfig
 from dhsl_dist.errors import UserError, require_range
 from dhsl_dist.preparation import prepare
+from dhsl_dist.storage.paths import local_path
 
 
 @dataclass
@@ -21,7 +21,7 @@ class PrepareConfig:
 def main(config: PrepareConfig) -> None:
     if config.data.dir is None:
         raise UserError("set data.dir to the folder that is to hold the dataset")
-    prepare(config.data, Path(config.data.dir), config.seed, log)
+    prepare(config.data, local_path("data.dir", config.data.dir), config.seed, log)
 
 
 if __name__ == "__main__":

@@ -2,7 +2,6 @@
 
 import re
 import sys
-from pathlib import Path
 
 from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
@@ -11,17 +10,25 @@ from dhsl_dist.cli.allocator import use_huge_pages
 from dhsl_dist.cli.command import log
 from dhsl_dist.cli.ranks import run_on_ranks
 from dhsl_dist.parallel.world import World
+from dhsl_dist.safe_text import without_secrets
+from dhsl_dist.storage.paths import local_path
 from dhsl_dist.training.config import JobConfig
+from dhsl_dist.training.resolution import resolve
+from dhsl_dist.training.run_folder import default_run_dir
+from dhsl_dist.training.settings import Settings
 
 
 def main(config: JobConfig, world: World) -> None:
     # Only now that the settings are checked: DeepSpeed is slow to import.
     from dhsl_dist.training import job
 
-    folder = Path(config.run.dir or job.default_run_dir(config.data))
-    config.run.dir = str(folder / _trial_name())
     if not job.train(config, world, log):
         sys.exit()  # or a sweep would go on to its next trial
+
+
+def trial_config(composed: Settings, given: Settings, world: World) -> JobConfig:
+    folder = local_path("run.dir", composed["run.dir"] or default_run_dir(composed))
+    return resolve(composed | {"run.dir": str(folder / _trial_name())}, given, world)
 
 
 def _trial_name() -> str:
@@ -29,10 +36,10 @@ def _trial_name() -> str:
     hydra = HydraConfig.get()
     if hydra.mode is not RunMode.MULTIRUN:
         return ""
-    swept = [override for override in hydra.overrides.task if override not in sys.argv]
-    return re.sub(r"[^\w.=,+-]", "_", ",".join(swept))
+    swept = [without_secrets(word) for word in hydra.overrides.task if word not in sys.argv]
+    return re.sub(r"[^\w.=,+-]", "_", ",".join(swept).replace("'", ""))
 
 
 if __name__ == "__main__":
     use_huge_pages()
-    run_on_ranks("train", JobConfig, main)
+    run_on_ranks("train", JobConfig, main, trial_config)

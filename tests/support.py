@@ -4,10 +4,13 @@ import json
 import multiprocessing
 import os
 import queue
+import runpy
 import socket
 import subprocess
 import sys
 import traceback
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 import torch
@@ -28,7 +31,14 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 # Ranks are forked from a server that has done the slow imports once.
 _processes = multiprocessing.get_context("forkserver")
 _processes.set_forkserver_preload(
-    ["dhsl_dist.training.job", "dhsl_dist.cli.command", "hypothesis", "pytest", "torch._dynamo"]
+    [
+        "dhsl_dist.training.job",
+        "dhsl_dist.cli.command",
+        "distributed",
+        "hypothesis",
+        "pytest",
+        "torch._dynamo",
+    ]
 )
 
 
@@ -116,9 +126,32 @@ def command_line(module, *arguments, ranks=0, launcher=()):
     return [sys.executable, *start, "-m", f"dhsl_dist.{module}", *map(str, arguments)]
 
 
-def command(module, *arguments, ranks=0, **options):
+def command(module, *arguments, ranks=0, fresh=False, cwd=".", env=None):
+    """Run a command in a process of its own. Only a `fresh` one or torchrun pays for imports."""
     line = command_line(module, *arguments, ranks=ranks)
-    return subprocess.run(line, capture_output=True, text=True, timeout=240, **options)
+    if ranks or fresh:
+        return subprocess.run(line, capture_output=True, text=True, timeout=240, cwd=cwd, env=env)
+    with TemporaryDirectory() as folder:
+        streams = Path(folder, "stdout"), Path(folder, "stderr")
+        place = Path(cwd).resolve(), dict(env or os.environ)
+        process = _processes.Process(target=_command, args=(line[2:], *place, streams))
+        process.start()
+        try:
+            process.join(240)
+            assert process.exitcode is not None, f"{line} did not end"
+        finally:
+            process.kill()
+        return subprocess.CompletedProcess(line, process.exitcode, *map(Path.read_text, streams))
+
+
+def _command(line, cwd, env, streams):
+    os.chdir(cwd)
+    os.environ.clear()
+    os.environ.update(env)
+    for descriptor, path in enumerate(streams, 1):
+        os.dup2(os.open(path, os.O_WRONLY | os.O_CREAT), descriptor)
+    sys.argv = line
+    runpy.run_module(line[0], run_name="__main__", alter_sys=True)
 
 
 def prepared(log, folder, **settings):

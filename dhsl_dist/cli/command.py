@@ -1,61 +1,44 @@
 """What all commands share: Hydra settings in, and one short message out if the user can fix it."""
 
-import difflib
 import os
 import re
 import shutil
 import signal
 import sys
 import tempfile
-import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
-from typing import NoReturn, TypeVar, cast
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 import hydra
 from hydra.core.config_store import ConfigStore
-from hydra.core.global_hydra import GlobalHydra
+from hydra.core.hydra_config import HydraConfig
+from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException
 from omegaconf import DictConfig, OmegaConf
-from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
+from omegaconf.errors import OmegaConfBaseException
 from tqdm import tqdm
 
-from dhsl_dist.data.config import DataConfig
+from dhsl_dist.cli.quoting import decode_keys, quote_text
 from dhsl_dist.errors import UserError
-from dhsl_dist.model.config import ModelConfig
-from dhsl_dist.nested import flatten
-from dhsl_dist.safe_text import for_terminal
-from dhsl_dist.training.config import DeepSpeedConfig, JobConfig, TrainConfig
+from dhsl_dist.safe_text import for_terminal, without_secrets
+from dhsl_dist.training.settings import CONF, Settings, build, dotted, groups_of, no_such_setting
+
+if TYPE_CHECKING:
+    from dhsl_dist.training.config import JobConfig
 
 T = TypeVar("T")
-CONF = Path(__file__).parents[1] / "conf"
-GROUPS = {
-    "data": DataConfig,
-    "model": ModelConfig,
-    "train": TrainConfig,
-    "deepspeed": DeepSpeedConfig,
-}
+# torch on a CPU, Arrow and DuckDB tell of a failed allocation only in their messages.
+NO_MEMORY = re.compile(r"out of memory|can(no|')t allocate memory|bad_alloc", re.IGNORECASE)
 
 
-def register(name: str, schema: type) -> None:
-    store = ConfigStore.instance()
-    store.store(f"{name}_schema", schema)
-    for group, group_schema in GROUPS.items():
-        store.store("schema", group_schema, group=group)
+def job_settings(*overrides: str) -> "JobConfig":
+    """The trainer's settings under these command-line overrides."""
+    # Only now: these import torch, and `prepare` does without it.
+    from dhsl_dist.training.config import JobConfig
+    from dhsl_dist.training.resolution import job_config
 
-
-def checked(schema: type[T], settings: DictConfig) -> T:
-    """The settings as the schema's dataclass. Merging anew refuses keys that `+` forced in."""
-    plain = OmegaConf.to_container(settings, resolve=True, enum_to_str=True)
-    return cast(T, OmegaConf.to_object(OmegaConf.merge(OmegaConf.structured(schema), plain)))
-
-
-def job_settings(*overrides: str) -> JobConfig:
-    """The trainer's settings under these overrides, for programs."""
-    register("train", JobConfig)
-    with hydra.initialize_config_dir(str(CONF), version_base="1.3"):
-        return checked(JobConfig, hydra.compose("train", list(overrides)))
+    return job_config(_parse([quote_text(override, JobConfig) for override in overrides]))
 
 
 def log(text: str) -> None:
@@ -74,49 +57,74 @@ def run_command(
     schema: type[T],
     work: Callable[[T], None],
     fail: Callable[[str], NoReturn] = fail,
+    resolve: Callable[[Settings, Settings], T] | None = None,
 ) -> None:
-    """Parse the command line against conf/<name>.yaml and do the work, once for each trial."""
+    """Parse the command line against conf/<name>.yaml and do the work, once for each trial.
 
-    @contextmanager
-    def explained() -> Iterator[None]:
-        try:
-            yield
-        except BrokenPipeError:  # as after `| head`
-            os._exit(128 + signal.SIGPIPE)
-        except (HydraException, OmegaConfBaseException) as error:
-            fail(_explain(error, schema))
-        except (UserError, OSError) as error:  # after Hydra's, some of which are OSErrors
-            fail(str(error))
-        except KeyboardInterrupt:
-            fail("interrupted")
+    `resolve` makes the config from all the composed settings and those that the user gave.
+    """
+    # Hydra's notes on a sweep hold the arguments, secrets included, so they do not stay.
+    scratch = tempfile.TemporaryDirectory(prefix="dhsl-sweep-", ignore_cleanup_errors=True)
 
-    def trial(settings: DictConfig) -> None:
-        with explained():  # here too, or a sweep would go on past a failed trial
-            work(checked(schema, settings))
+    def trial(config: DictConfig) -> None:
+        shutil.rmtree(f"{scratch.name}/sweep", ignore_errors=True)
+        with _explained(schema, give_up):  # here too, or a sweep would go on past a failed trial
+            composed = {key: decode_keys(value) for key, value in dotted(config).items()}
+            given = _parse(OmegaConf.to_container(HydraConfig.get().overrides.task))
+            work(resolve(composed, given) if resolve else build(schema, composed))
 
-    register(name, schema)
-    # Errors come to us unprinted, and Hydra's notes on a sweep stay out of the user's folders.
-    scratch = Path(tempfile.gettempdir(), f"dhsl-sweep-{uuid.uuid4().hex}")
-    os.environ.update(HYDRA_FULL_ERROR="1", DHSL_HYDRA_SCRATCH=str(scratch))
+    def give_up(message: str) -> NoReturn:
+        scratch.cleanup()  # now, since `fail` may end the process at once
+        fail(message)
+
+    store = ConfigStore.instance()
+    store.store(f"{name}_schema", schema)
+    for group, group_schema in groups_of(schema).items():
+        store.store("schema", group_schema, group=group)
+    os.environ.update(HYDRA_FULL_ERROR="1", DHSL_HYDRA_SCRATCH=f"{scratch.name}/sweep")
+    with scratch, _explained(schema, give_up):
+        sys.argv[1:] = _for_hydra(sys.argv[1:], schema)
+        hydra.main(str(CONF), name, version_base="1.3")(trial)()
+
+
+def _for_hydra(arguments: list[str], schema: type) -> list[str]:
+    flags = {word.partition("=")[0] for word in arguments}
+    if flags & {"--help", "-h", "--cfg", "-c", "--info", "-i"}:  # these print the settings
+        arguments = [without_secrets(word) for word in arguments]
+    sweep = bool(flags & {"--multirun", "-m"}) or "hydra.mode=MULTIRUN" in arguments
+    return [quote_text(word, schema, sweep) for word in arguments]
+
+
+def _parse(overrides: Any) -> Settings:
+    parsed = OverridesParser.create().parse_overrides(overrides)
+    return {override.key_or_group: decode_keys(override.value()) for override in parsed}
+
+
+@contextmanager
+def _explained(schema: type, fail: Callable[[str], NoReturn]) -> Iterator[None]:
     try:
-        with explained():
-            hydra.main(str(CONF), name, version_base="1.3")(trial)()
-    finally:
-        shutil.rmtree(scratch, ignore_errors=True)
+        yield
+    except BrokenPipeError:  # as after `| head`
+        os._exit(128 + signal.SIGPIPE)
+    except KeyboardInterrupt:
+        fail("interrupted")
+    except (HydraException, OmegaConfBaseException) as error:
+        fail(_explain(error, schema))
+    except UserError as error:
+        fail(str(error))
+    except Exception as error:
+        if isinstance(error, MemoryError) or NO_MEMORY.search(str(error)):
+            detail = str(error).partition("\n")[0] or type(error).__name__
+            fail(f"out of memory ({detail}): give the job more memory, ranks or machines")
+        if isinstance(error, OSError):
+            fail(str(error))
+        raise
 
 
 def _explain(error: BaseException, schema: type) -> str:
-    if isinstance(error, MissingMandatoryValue):
-        return f"set {error.full_key}"
     text, cause = str(error), error.__cause__ or error.__context__ or error
-    unknown = re.match(r"Could not override '(.+?)'\.", text)
-    if unknown or re.match(r"Key '.+' not in", text):
-        key = unknown[1] if unknown else getattr(error, "full_key", "")
-        GlobalHydra.instance().clear()  # the command is over, and composing needs Hydra anew
-        settings = job_settings() if schema is JobConfig else schema
-        known = flatten(OmegaConf.to_container(OmegaConf.structured(settings)))
-        guesses = difflib.get_close_matches(key, known, 1)
-        return f"there is no setting {key}" + "".join(f"; did you mean {g}?" for g in guesses)
+    if unknown := re.match(r"Could not override '(.+?)'\.", text):
+        return str(no_such_setting(unknown[1], schema))
     if missing := re.search(
         r"Could not find '(.+)'\s+Available options in '.+':((?:\n\t.+)+)", text
     ):

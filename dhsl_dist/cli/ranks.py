@@ -17,13 +17,20 @@ from dhsl_dist.parallel.launcher import stranded_torchrun
 from dhsl_dist.parallel.world import World, lost_a_rank
 from dhsl_dist.safe_text import for_terminal
 from dhsl_dist.storage.atomic import write_text
+from dhsl_dist.training.settings import Settings
 
 T = TypeVar("T")
 SECONDS_FOR_THE_CAUSE = 1.0
 SECONDS_TO_REPORT = 10.0
 
 
-def run_on_ranks(name: str, schema: type[T], work: Callable[[T, World], None]) -> None:
+def run_on_ranks(
+    name: str,
+    schema: type[T],
+    work: Callable[[T, World], None],
+    resolve: Callable[[Settings, Settings, World], T] | None = None,
+) -> None:
+    """As `run_command`, whose functions here get the world as well."""
     # The deepspeed launcher adds this beside LOCAL_RANK, and Hydra would refuse it.
     sys.argv[1:] = [word for word in sys.argv[1:] if not word.startswith("--local_rank=")]
     world = World.from_launcher()
@@ -57,7 +64,7 @@ def run_on_ranks(name: str, schema: type[T], work: Callable[[T, World], None]) -
             _exit(1)
 
     try:
-        run_command(name, schema, guarded, fail)
+        run_command(name, schema, guarded, fail, resolve and (lambda *both: resolve(*both, world)))
     except SystemExit as end:
         if end.code:
             raise

@@ -77,6 +77,8 @@ class JobConfig:
     checkpoint: CheckpointConfig = field(default_factory=CheckpointConfig)
     run: RunConfig = field(default_factory=RunConfig)
     seed: int = 0
+    # The name in `model=<name>`, for the run's record. It is no setting.
+    preset: str = field(default="default", metadata={"omegaconf_ignore": True})
 
     def __post_init__(self) -> None:
         require_range("seed", self.seed, 0, 2**32 - 1)

@@ -3,48 +3,42 @@
 import json
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
-from pathlib import Path
 
 import torch
 
 from dhsl_dist.cli.allocator import limit_fragmentation
-from dhsl_dist.data.config import DataConfig
 from dhsl_dist.data.dataset_shard import DatasetShard
 from dhsl_dist.data.manifest import Manifest
 from dhsl_dist.evaluation.evaluator import Evaluator, load_shard
 from dhsl_dist.evaluation.table import format_report
 from dhsl_dist.ops import recycling
 from dhsl_dist.parallel.world import World
-from dhsl_dist.preparation import open_prepared, prepare
 from dhsl_dist.storage.atomic import write_text
 from dhsl_dist.training.checkpoint.store import Checkpoints
 from dhsl_dist.training.config import JobConfig
+from dhsl_dist.training.dataset import obtain_dataset
 from dhsl_dist.training.export import export, item_sample
 from dhsl_dist.training.monitoring.logger import MetricsLogger
-from dhsl_dist.training.run_folder import RunFolder, plain_settings
-from dhsl_dist.training.sizing import check_size, estimate
+from dhsl_dist.training.run_folder import RunFolder, default_run_dir
+from dhsl_dist.training.settings import dotted, storable
+from dhsl_dist.training.sizing import estimate
 from dhsl_dist.training.stopping import StopRequest
 from dhsl_dist.training.trainer import Trainer
 
 Log = Callable[[str], None]
 
 
-def default_run_dir(data: DataConfig) -> Path:
-    source = data.input[0] if isinstance(data.input, list) else data.input
-    parts = Path(str(source or data.dir or "demo")).parts
-    names = [part.split(".")[0] for part in parts if not set(part) & set("*?[")]
-    return Path("runs", next((name for name in reversed(names) if name.strip("/")), "run"))
-
-
 def train(config: JobConfig, world: World, log: Log) -> bool:
-    """Returns False if it stopped on request. `say` prints on rank 0 alone."""
+    """Returns False if it stopped on request. `log` prints on rank 0 alone."""
     world.choose_device()
-    run = RunFolder(Path(config.run.dir or default_run_dir(config.data)).expanduser())
-    dataset = Path(config.data.dir or run.path / "data").expanduser()
+    run = RunFolder(config.run.dir or default_run_dir(dotted(config)))
     with ExitStack() as stack:
-        stack.callback(run.release)
         stack.callback(recycling.release)
-        world.main_decides(lambda: _set_up(config, world, run, dataset, log))
+        if world.is_main:
+            stack.enter_context(run.claimed(config))
+        dataset = run.path / world.main_decides(
+            lambda: obtain_dataset(config, world, run, log).name
+        )
         stop = stack.enter_context(StopRequest(run.path / "stop", config.run.stop_file))
         world.connect(config.run.timeout)
         limit_fragmentation(estimate(config, Manifest.read(dataset), world.size).memory)
@@ -67,16 +61,6 @@ def train(config: JobConfig, world: World, log: Log) -> bool:
             stop.acknowledge()
             log(f"Stopped and saved after step {trainer.progress.step}. The same command resumes.")
         return finished
-
-
-def _set_up(config: JobConfig, world: World, run: RunFolder, dataset: Path, log: Log) -> None:
-    run.claim(config)
-    if config.data.input is None and config.data.dir is not None:
-        manifest: Manifest = open_prepared(config.data, dataset)
-    else:
-        manifest = prepare(config.data, dataset, config.seed, log, run.approve)
-    run.approve(manifest)
-    check_size(config, manifest, world, log)
 
 
 @contextmanager
@@ -108,7 +92,7 @@ def _finish(
     sample = item_sample(snapshot)
     if trainer.logger:
         steps = {"steps": progress.step, "best_step": progress.best_step}
-        trainer.logger.finish(progress.step, plain_settings(config), report, *sample)
+        trainer.logger.finish(progress.step, storable(config), report, *sample)
         write_text(run.metrics, json.dumps(report | steps, indent=2))
         log(f"Seconds spent: {trainer.timed}.")
         log(format_report(report))

@@ -16,7 +16,7 @@ from dhsl_dist.training.config import JobConfig
 
 
 def test_with_no_arguments_it_trains_on_a_generated_shop_without_noise(tmp_path):
-    done = command("train", *SMALL, "train.steps=5", "run.profile=true", cwd=tmp_path)
+    done = command("train", *SMALL, "train.steps=5", "run.profile=true", fresh=True, cwd=tmp_path)
     assert done.returncode == 0, done.stderr
     assert "generated demo shop" in done.stdout
     assert "DeepSpeed" not in done.stdout

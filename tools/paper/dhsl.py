@@ -15,7 +15,8 @@ from dhsl_dist.parallel.world import World
 from dhsl_dist.serving.ids import IdIndex
 from dhsl_dist.serving.recommender import Recommender
 from dhsl_dist.serving.stored import StoredModel
-from dhsl_dist.training.run_folder import RunFolder, plain_settings
+from dhsl_dist.training.run_folder import RunFolder
+from dhsl_dist.training.settings import dotted
 from tools.paper.judge import Scored
 
 DHSL = "DHSL-Cu"
@@ -29,7 +30,7 @@ _world = cache(World.from_launcher)  # a process's runs share one process group
 @cache
 def resolved(*overrides: str) -> dict[str, Any]:
     """Every setting that decides a run's result, whichever preset or override it came from."""
-    settings = plain_settings(job_settings(EARLY_STOPPING, *overrides))
+    settings = dotted(job_settings(EARLY_STOPPING, *overrides))
     return {key: value for key, value in settings.items() if not key.startswith(NEUTRAL)}
 
 

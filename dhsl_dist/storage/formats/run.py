@@ -1,14 +1,49 @@
-"""A run folder. A migration changes the field `config`: config.yaml, by dotted setting name.
+"""A run folder. A migration changes the field `settings`, which has each by its dotted name.
 
 Rename settings with `rename_keys`, and remove one with `pop`. Give a new setting the value that
-keeps an old run's behaviour. A new setting that no migration mentions takes today's default.
+keeps an old run's behaviour. One that no migration mentions takes its value in the run's preset.
 """
 
-from dhsl_dist.storage.formats import Format
+from pathlib import Path
+from typing import Any
+
+from omegaconf import OmegaConf
+
+from dhsl_dist.nested import flatten
+from dhsl_dist.storage.formats import Fields, Format
+
+
+def _record_all_settings(fields: Fields) -> None:
+    """Version 1 had most settings in config.yaml alone, and did not name its preset."""
+    if (file := fields["config_file"]).exists():
+        config: Any = OmegaConf.to_container(OmegaConf.load(file))
+        mappings = {
+            "data.rename": config["data"].pop("rename"),
+            "data.download.files": config["data"]["download"].pop("files"),
+        }
+        fields["settings"] = flatten(config) | mappings | fields["settings"]
+    fields["preset"] = _guess_preset(fields["settings"])
+    fields["shared_dataset"] = fields["dataset"] if Path(fields["dataset"]).is_absolute() else None
+
+
+def _guess_preset(settings: Fields) -> str:
+    on_by_default = [
+        "head",
+        "serve_target",
+        "encoder.cosine",
+        "spectral.whiten",
+        "views.hide_batch",
+    ]
+    if sum(settings[f"model.{name}"] for name in on_by_default) >= 3:
+        return "default"
+    if not settings["model.contrast.beta"]:
+        return "ablation_h" if settings["model.encoder.layers"] else "ablation_init"
+    return "ablation_m" if settings["model.curriculum.pacing"] == "none" else "paper"
+
 
 RUN = Format(
     "dhsl-dist run",
     "run.json",
     files=("run.json", "config.yaml", "steps.jsonl", "metrics.json", "tensorboard/*"),
-    migrations=(),
+    migrations=(_record_all_settings,),
 )

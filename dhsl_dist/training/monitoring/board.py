@@ -28,6 +28,8 @@ class Board:
 
     def __init__(self, folder: Path, first_step: int) -> None:
         folder.mkdir(exist_ok=True)
+        for earlier in folder.glob(f"{EVENTS}.{'[0-9]' * 6}") if not first_step else ():
+            earlier.unlink()
         # TensorBoard reads files in the order of their names, and nodes' clocks may differ.
         attempt = len(list(folder.glob(f"{EVENTS}.*")))
         self._folder, self._file = folder, (folder / f"{EVENTS}.{attempt:06d}").open("ab")

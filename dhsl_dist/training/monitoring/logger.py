@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import shutil
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -44,8 +43,6 @@ class MetricsLogger:
             earlier = run.steps.read_text() if run.steps.exists() else ""
             write_text(run.steps, "".join(earlier.splitlines(keepends=True)[:done]))
             self._lines = run.steps.open("a", buffering=1)
-            if not resumed:
-                shutil.rmtree(run.tensorboard, ignore_errors=True)
             self._board = Board(run.tensorboard, done + 1 if resumed else 0)
         self._bar = tqdm(initial=done, total=steps, unit="step", disable=None, leave=False)
         self._first, self._steps = done, steps
