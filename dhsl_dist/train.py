@@ -36,8 +36,8 @@ def _trial_name() -> str:
     hydra = HydraConfig.get()
     if hydra.mode is not RunMode.MULTIRUN:
         return ""
-    swept = [without_secrets(word) for word in hydra.overrides.task if word not in sys.argv]
-    return re.sub(r"[^\w.=,+-]", "_", ",".join(swept).replace("'", ""))
+    swept = [word.removeprefix("++") for word in hydra.overrides.task if word not in sys.argv]
+    return re.sub(r"[^\w.=,+-]", "_", ",".join(map(without_secrets, swept)).replace("'", ""))
 
 
 if __name__ == "__main__":

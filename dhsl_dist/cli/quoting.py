@@ -34,6 +34,8 @@ def quote_text(argument: str, schema: type, sweep: bool = False) -> str:
     if not sweep or not all(choices):
         require(key not in LISTS or len(choices) == 1, f"write a list as '{key}=[{value}]'")
         choices = [value]
+    if value.startswith("{") and Any in kinds:  # or Hydra refuses keys that the default lacks
+        key = f"++{key.lstrip('+')}"
     quote = _text if str in kinds else _element
     return f"{key}={','.join(text if text == 'null' else quote(text) for text in choices)}"
 
