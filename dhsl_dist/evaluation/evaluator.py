@@ -16,6 +16,7 @@ from dhsl_dist.evaluation.snapshot import ObservedEdges, Snapshot
 from dhsl_dist.graph.hypergraph import Hypergraphs
 from dhsl_dist.model.config import ModelConfig
 from dhsl_dist.model.encoder import Encoder
+from dhsl_dist.model.losses.recommendation import Loss
 from dhsl_dist.parallel.keyed import Key
 from dhsl_dist.parallel.world import World
 from dhsl_dist.ranking.head.fit import fit_head

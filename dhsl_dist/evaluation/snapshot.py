@@ -9,9 +9,9 @@ from dhsl_dist.data.dataset_shard import DatasetShard
 from dhsl_dist.data.pairs import Pairs
 from dhsl_dist.data.sides import Sides
 from dhsl_dist.graph.hypergraph import Hypergraphs
-from dhsl_dist.graph.incidence import distinct
 from dhsl_dist.graph.views import View
 from dhsl_dist.model.encoder import Encoder
+from dhsl_dist.ops.indexing import distinct
 from dhsl_dist.parallel.keyed import Key
 from dhsl_dist.parallel.shard import Route
 from dhsl_dist.ranking.catalogue import Catalogue

@@ -1,4 +1,4 @@
-"""A rank's share of the incidence matrices, and the product with them.
+"""A rank's part of the incidence matrices, and the product with them.
 
 Edges live with their user. Items to users fetches the item rows that this rank's edges touch and
 multiplies locally; users to items multiplies locally and sends partial sums to the items' owners.
@@ -15,8 +15,9 @@ from torch import Tensor
 from dhsl_dist.data.pairs import Pairs, joined_ranges
 from dhsl_dist.data.sides import Sides
 from dhsl_dist.errors import require
-from dhsl_dist.ops.kernels import group_by, sparse_product, true_before, true_places
+from dhsl_dist.ops.indexing import distinct, group_by, true_before, true_places
 from dhsl_dist.ops.recycling import recycled
+from dhsl_dist.ops.sparse import sparse_product
 from dhsl_dist.parallel.shard import Route, Shard
 
 
@@ -26,8 +27,8 @@ class CSR(NamedTuple):
     offsets: Tensor
     columns: Tensor
 
-    def times(self, x: Tensor, scales: Tensor | None = None) -> Tensor:
-        return sparse_product(self.offsets, self.columns, None, x, scales)
+    def times(self, x: Tensor) -> Tensor:
+        return sparse_product(self.offsets, self.columns, None, x)
 
     def of_rows(self, rows: Tensor) -> "CSR":
         first, stop = self.offsets[rows], self.offsets[rows + 1]
@@ -37,7 +38,7 @@ class CSR(NamedTuple):
 
 @dataclass(frozen=True)
 class Entries:
-    """A CSR pattern. Each entry carries its pair's ticket, so a view masks both orders alike."""
+    """A CSR matrix whose entries carry their pair's hash, so a view masks H and H^T alike."""
 
     offsets: Tensor
     columns: Tensor
@@ -47,7 +48,7 @@ class Entries:
     def keeping(self, mask: Tensor) -> CSR:
         """One pass, with no sort. It pays: a zero weight would cost its row in every product."""
         columns = self.columns.index_select(0, true_places(mask))
-        return CSR(true_before(mask, self.offsets), columns)
+        return CSR(true_before(mask).index_select(0, self.offsets), columns)
 
 
 class Incidence:
@@ -100,32 +101,26 @@ class Incidence:
         self._partial_sums = CSR(*group_by(self._served, self.relations * len(items)))
         return rows, len(touched)
 
-    def degrees(self, patterns: Sides[CSR]) -> Sides[Tensor]:
+    def degrees(self, matrices: Sides[CSR]) -> Sides[Tensor]:
         """[relations, local nodes, 1]"""
-        users, items = patterns.map(lambda pattern: pattern.offsets.diff().float()[:, None])
+        users, items = matrices.map(lambda matrix: matrix.offsets.diff().float()[:, None])
         if route := self._route:
             items = self._partial_sums.times(self.world.exchange(items, route.wanted, route.served))
         return Sides(users, items).map(lambda x, size: x.view(self.relations, size, 1), self.sizes)
 
-    def to_users(self, pattern: CSR, items: Tensor, scales: Tensor) -> Tensor:
+    def to_users(self, matrix: CSR, items: Tensor, scales: Tensor) -> Tensor:
         """scales * H items"""
         items = items.flatten(0, 1)
         if route := self._route:
             served = recycled(items, (len(self._served), items.shape[1]))
             torch.index_select(items, 0, self._served, out=served)
             items = self.world.exchange(served, route.served, route.wanted)
-        return pattern.times(items, scales.flatten(0, 1)).unflatten(0, scales.shape[:2])
+        return matrix.times(items).unflatten(0, scales.shape[:2]).mul_(scales)
 
-    def to_items(self, pattern: CSR, users: Tensor, scales: Tensor) -> Tensor:
-        """scales * H^T users, where `pattern` is H^T."""
+    def to_items(self, matrix: CSR, users: Tensor, scales: Tensor) -> Tensor:
+        """scales * H^T users, where `matrix` is H^T."""
         users = users.flatten(0, 1)
         if route := self._route:
-            users = self.world.exchange(pattern.times(users), route.wanted, route.served)
-            pattern = self._partial_sums
-        return pattern.times(users, scales.flatten(0, 1)).unflatten(0, scales.shape[:2])
-
-
-def distinct(ids: Tensor, total: int) -> tuple[Tensor, Tensor]:
-    """`torch.unique(ids, return_inverse=True)` for ids below `total`, without a sort."""
-    present = torch.bincount(ids, minlength=total) > 0
-    return true_places(present).int(), true_before(present).index_select(0, ids)
+            users = self.world.exchange(matrix.times(users), route.wanted, route.served)
+            matrix = self._partial_sums
+        return matrix.times(users).unflatten(0, scales.shape[:2]).mul_(scales)

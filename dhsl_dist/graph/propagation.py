@@ -33,7 +33,7 @@ def transposed(hops: Hops) -> Hops:
 
 
 def products(hops: Hops) -> int:
-    """How many sparse products a walk takes, when both sides have features."""
+    """How many sparse products a propagation takes, when both sides have features."""
     users, items = _series_of(hops)
     trips = {series[at:] for series in (users, items) for at in range(2, len(series), 2)}
     return 2 * len(trips) + 2
@@ -60,11 +60,11 @@ class Propagation:
     def __init__(
         self,
         incidence: Incidence,
-        patterns: Sides[CSR],
+        matrices: Sides[CSR],
         scales: Scales,
         features: Sides[Tensor],
     ) -> None:
-        self.incidence, self.patterns, self.scales = incidence, patterns, scales
+        self.incidence, self.matrices, self.scales = incidence, matrices, scales
         self._features = features
         self._round_trips: dict[Series, Tensor] = {}
 
@@ -90,12 +90,12 @@ class Propagation:
         return self._at_items(_scaled(self._features.users, self.scales.entering.users))
 
     def _at_items(self, users: Tensor) -> Tensor:
-        return self.incidence.to_items(self.patterns.items, users, self.scales.between.items)
+        return self.incidence.to_items(self.matrices.items, users, self.scales.between.items)
 
     def _round_trip(self, series: Series) -> Tensor:
         if series not in self._round_trips:
             items, between = self._sum(series), self.scales.between.users
-            users = self.incidence.to_users(self.patterns.users, items, between)
+            users = self.incidence.to_users(self.matrices.users, items, between)
             self._round_trips[series] = self._at_items(users)
         return self._round_trips[series]
 

@@ -3,18 +3,30 @@
 from dataclasses import dataclass
 
 import torch
+from omegaconf import MISSING
 from torch import Tensor
 
+from dhsl_dist.errors import require_range
 from dhsl_dist.graph.hypergraph import Convolution, Hypergraphs, real_edges
 from dhsl_dist.graph.incidence import Entries
-from dhsl_dist.model.config import ViewsConfig
 from dhsl_dist.parallel.keyed import Key, threshold
+
+
+@dataclass
+class ViewsConfig:
+    edge_rate: float = MISSING  # half this fraction of the edges is dropped, and as many are added
+    feature_rate: float = MISSING  # the fraction of the feature columns that is zeroed
+    hide_batch: bool = MISSING  # the online view lacks the edges that it must predict
+
+    def __post_init__(self) -> None:
+        require_range("model.views.edge_rate", self.edge_rate, 0, 1)
+        require_range("model.views.feature_rate", self.feature_rate, 0, below=1)
 
 
 @dataclass(frozen=True)
 class View:
-    convolutions: list[Convolution]
-    columns: Tensor  # [width]: 0 for a masked feature
+    convolutions: list[Convolution]  # one for each block of relations
+    feature_mask: Tensor  # [width]: 0 for a masked feature
 
     @classmethod
     def whole(cls, graphs: Hypergraphs, width: int, dtype: torch.dtype) -> "View":
@@ -25,7 +37,7 @@ class View:
 
 @dataclass(frozen=True)
 class Batch:
-    """A step's positive pairs, as a test that a pair's ticket passes in any relation or order."""
+    """A step's positive pairs, as a test that a pair's hash passes in any relation or order."""
 
     key: Key
     fraction: float
@@ -42,7 +54,7 @@ def augmented_view(
     key: Key,
     hidden: Batch | None = None,
 ) -> View:
-    """Drop edge_rate / 2 of the edges, switch on half of the decoys, and mask feature columns."""
+    """Drop edge_rate / 2 of the edges, switch on half of the added ones, and mask features."""
 
     def mask(entries: Entries) -> Tensor:
         draws = (key / "edges").redraw(entries.edge_hash)

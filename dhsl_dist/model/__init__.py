@@ -1,1 +1,1 @@
-"""DHSL-Cu: hypergraphs, views, the encoder, its target, the bank and the losses."""
+"""DHSL-Cu in plain PyTorch. `network.Network.objective` is one step, and the place to start."""

@@ -1,144 +1,16 @@
-"""The `model.*` settings. conf/model/ holds the values of each preset."""
+"""The `model.*` settings. Each part's own are beside it; conf/model/ holds the presets' values."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
-from enum import Enum
 
 from omegaconf import MISSING
 
-from dhsl_dist.data.sides import Sides
 from dhsl_dist.errors import require, require_range
-
-
-class Activation(Enum):
-    none = "none"
-    relu = "relu"
-    tanh = "tanh"
-
-
-class Normalization(Enum):
-    """The value is the power of the receiving node's degree; the sender's takes the rest."""
-
-    mean = 1.0
-    symmetric = 0.5
-
-
-class Scoring(Enum):
-    cosine = "cosine"
-    dot = "dot"
-    mahalanobis = "mahalanobis"
-
-
-class Pacing(Enum):
-    none = "none"
-    log = "log"
-    root = "root"
-    linear = "linear"
-    quadratic = "quadratic"
-
-
-class Loss(Enum):
-    two_ended = "two_ended"
-    softmax = "softmax"
-
-
-@dataclass
-class EncoderConfig:
-    width: int = MISSING
-    layers: int = MISSING  # 0 leaves out the convolution, and keeps its P, gate and fusion
-    # A layer's weights on 1, 2, ... hops; [0, 1] is the published one. The sides share their work
-    # as far as their weights from the far end agree, with one hop more or fewer.
-    user_hops: list[float] = MISSING
-    item_hops: list[float] = MISSING
-    normalization: Normalization = MISSING
-    activation: Activation = MISSING
-    residual: float = MISSING  # weight of the initial features in the output
-    behavior_weight: float = MISSING  # of each behaviour beside base, at the start
-    cosine: bool = MISSING  # scale the output to unit length
-
-    def __post_init__(self) -> None:
-        require_range("model.encoder.width", self.width, 1, 4096)
-        require_range("model.encoder.layers", self.layers, 0, 16)
-        for side, hops in zip(("user", "item"), self.hops, strict=True):
-            key = f"model.encoder.{side}_hops"
-            require_range(f"the length of {key}", len(hops), 2, 32)
-            for weight in hops:
-                require_range(f"each of {key}", weight, 0)
-            require_range(f"the last of {key}", hops[-1], above=0)
-        require_range("model.encoder.residual", self.residual, 0)
-        require_range("model.encoder.behavior_weight", self.behavior_weight, 0)
-
-    @property
-    def hops(self) -> Sides[Sequence[float]]:
-        return Sides(self.user_hops, self.item_hops)
-
-
-@dataclass
-class SpectralConfig:
-    rounds: int = MISSING  # of subspace iteration; 0 starts at random
-    degree_power: float = MISSING  # item rows are scaled by their degree to this power
-    whiten: bool = MISSING  # undo the weight that the hops put on the leading directions
-
-    def __post_init__(self) -> None:
-        require_range("model.spectral.rounds", self.rounds, 0)
-        require_range("model.spectral.degree_power", self.degree_power, -1, 1)
-
-
-@dataclass
-class ViewsConfig:
-    edge_rate: float = MISSING  # half this share of the edges is dropped, and as many are added
-    feature_rate: float = MISSING  # share of the feature columns that is zeroed
-    hide_batch: bool = MISSING  # the online view lacks the edges that it must predict
-
-    def __post_init__(self) -> None:
-        require_range("model.views.edge_rate", self.edge_rate, 0, 1)
-        require_range("model.views.feature_rate", self.feature_rate, 0, below=1)
-
-
-@dataclass
-class RecommendationConfig:
-    loss: Loss = MISSING
-    batch_share: float = MISSING  # of the training pairs, at each step
-    negatives: int = MISSING  # for each end of an edge (two_ended) or for each user (softmax)
-    positive_weight: float = 0.5  # two_ended: w
-    temperature: float = 0.1  # softmax
-    popularity: float = 0.0  # softmax: weight of the item's log degree in its logit
-    target_weight: float = 1.0  # of a pair that has the target behaviour, beside the others' 1
-
-    def __post_init__(self) -> None:
-        key = "model.recommendation"
-        require_range(f"{key}.batch_share", self.batch_share, most=1, above=0)
-        require_range(f"{key}.negatives", self.negatives, 1, 65536)
-        require_range(f"{key}.positive_weight", self.positive_weight, 0, 1)
-        require_range(f"{key}.temperature", self.temperature, 0.02)
-        require_range(f"{key}.popularity", self.popularity, 0, 1)
-        require_range(f"{key}.target_weight", self.target_weight, above=0)
-
-
-@dataclass
-class CurriculumConfig:
-    scoring: Scoring = MISSING
-    pacing: Pacing = MISSING  # none admits the whole bank from the start
-    full_at: int | None = MISSING  # the step at which all is admitted; null means train.steps
-
-    def __post_init__(self) -> None:
-        require_range("model.curriculum.full_at", self.full_at, 1)
-
-
-@dataclass
-class ContrastConfig:
-    beta: float = MISSING  # 0 turns off the contrast, the target network and the bank
-    temperature: float = MISSING
-    momentum: float = MISSING
-    anchors: int = MISSING  # of each side, at each step; their target embeddings enter the bank
-    bank: int = MISSING  # entries for each side
-
-    def __post_init__(self) -> None:
-        require_range("model.contrast.beta", self.beta, 0)
-        require_range("model.contrast.temperature", self.temperature, above=0)
-        require_range("model.contrast.momentum", self.momentum, 0, 1)
-        require_range("model.contrast.anchors", self.anchors, 1)
-        require_range("model.contrast.bank", self.bank, self.anchors)
+from dhsl_dist.graph.views import ViewsConfig
+from dhsl_dist.model.curriculum import CurriculumConfig
+from dhsl_dist.model.encoder import EncoderConfig
+from dhsl_dist.model.losses.contrast import ContrastConfig
+from dhsl_dist.model.losses.recommendation import Loss, RecommendationConfig
+from dhsl_dist.model.spectral import SpectralConfig
 
 
 @dataclass

@@ -1,34 +1,65 @@
-"""The encoder: gated dual hypergraph convolution for each relation, then fusion."""
+"""The encoder: a gated dual hypergraph convolution for each relation, then their fusion."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import partial
 
 import torch
+from omegaconf import MISSING
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from dhsl_dist.data.sides import Sides
-from dhsl_dist.graph.hypergraph import Convolution
+from dhsl_dist.errors import require_range
+from dhsl_dist.graph.hypergraph import Convolution, Normalization
 from dhsl_dist.graph.views import View
-from dhsl_dist.model.activation import ACTIVATIONS
-from dhsl_dist.model.config import EncoderConfig
-from dhsl_dist.model.fusion import FusionWeights, gated_fusion, residual_start, unit_length
+from dhsl_dist.model.fusion import GatedFusion
+from dhsl_dist.ops.gated_fusion import Activation
+from dhsl_dist.ops.unit_length import unit_length
 
 
-class SideWeights(nn.Module):
-    """One side's dense weights. They start as the identity, so training starts from the tables."""
+@dataclass
+class EncoderConfig:
+    width: int = MISSING
+    layers: int = MISSING  # 0 leaves out the convolution, and keeps its P, gate and fusion
+    # A layer's weights on 1, 2, ... hops; [0, 1] is the published one. The sides share their work
+    # as far as their weights from the far end agree, with one hop more or fewer.
+    user_hops: list[float] = MISSING
+    item_hops: list[float] = MISSING
+    normalization: Normalization = MISSING
+    activation: Activation = MISSING
+    residual: float = MISSING  # weight of the initial features in the output
+    behavior_weight: float = MISSING  # of each behaviour beside base, at the start
+    cosine: bool = MISSING  # scale the output to unit length
+
+    def __post_init__(self) -> None:
+        require_range("model.encoder.width", self.width, 1, 4096)
+        require_range("model.encoder.layers", self.layers, 0, 16)
+        for side, hops in zip(("user", "item"), self.hops, strict=True):
+            key = f"model.encoder.{side}_hops"
+            require_range(f"the length of {key}", len(hops), 2, 32)
+            for weight in hops:
+                require_range(f"each of {key}", weight, 0)
+            require_range(f"the last of {key}", hops[-1], above=0)
+        require_range("model.encoder.residual", self.residual, 0)
+        require_range("model.encoder.behavior_weight", self.behavior_weight, 0)
+
+    @property
+    def hops(self) -> Sides[Sequence[float]]:
+        return Sides(self.user_hops, self.item_hops)
+
+
+class SideWeights(GatedFusion):
+    """The dense weights of the users, or of the items."""
 
     def __init__(self, config: EncoderConfig, relations: int, attributes: int) -> None:
-        super().__init__()
-        width, eye = config.width, torch.eye(config.width)
-        shares = torch.tensor([1.0] + [config.behavior_weight] * (relations - 1))
-        self.projection = nn.Parameter(eye.repeat(max(1, config.layers), relations, 1, 1))  # P
-        self.gate = nn.Parameter(torch.zeros(relations, width))
-        self.gate_bias = nn.Parameter(torch.zeros(relations))
-        self.fusion = nn.Parameter(2 * shares[:, None, None] * eye)  # the gates start at a half
-        self.fusion_bias = nn.Parameter(torch.zeros(width))
-        self.attribute_map = nn.Parameter(torch.zeros(attributes, width)) if attributes else None
+        relation_weights = [1.0] + [config.behavior_weight] * (relations - 1)
+        super().__init__(config.width, relation_weights, config.activation, max(1, config.layers))
+        shape = attributes, config.width
+        self.attribute_map = nn.Parameter(torch.zeros(shape)) if attributes else None
 
     def features(self, table: Tensor, attributes: Tensor) -> Tensor:
+        """The initial features X."""
         return table if self.attribute_map is None else table.addmm(attributes, self.attribute_map)
 
 
@@ -47,65 +78,46 @@ class Encoder(nn.Module):
         attributes: Sides[Tensor],
         rows: Sides[Tensor] | None = None,
     ) -> tuple[Sides[Tensor], Sides[Tensor]]:
-        """Embeddings [nodes, d] of the local nodes, and summed gates [relations].
+        """The embeddings Z [nodes, d] of the local nodes, and their gates [relations, nodes].
 
-        With `rows` they are those nodes' alone, and no gradient may be taken.
+        With `rows` they are those nodes' alone, which needs `torch.no_grad()`.
         """
         sides = Sides(self.users, self.items)
         x = sides.map(SideWeights.features, tables, attributes)
-        residual = self.config.residual * view.columns
-        z = sides.map(
-            lambda side, own: residual_start(own, residual, side.fusion_bias),
-            x.map(_select, rows) if rows else x,
-        )
-        gates, first = [], 0
+        residual = self.config.residual * view.feature_mask
+        z = sides.map(lambda side, x: side.fusion_bias.addcmul(x, residual), _select(x, rows))
+        gates = []
         for convolution in view.convolutions:
-            relations = slice(first, first := first + convolution.relations)
-            encode = partial(self._encode, convolution, relations, view.columns, rows)
-            # A graph too large to fuse its relations is too large to keep all their states.
+            encode = partial(self._encode, convolution, view.feature_mask, rows)
+            # A graph that needs several blocks of relations is too large to keep all their states.
             recompute = torch.is_grad_enabled() and convolution is not view.convolutions[-1]
-            outputs = checkpoint(encode, *x, use_reentrant=False) if recompute else encode(*x)
-            z = z.map(lambda total, output: total.add_(output[0]), outputs)
-            gates.append(outputs.map(lambda output: output[1]))
+            fused, block_gates = (
+                checkpoint(encode, *x, use_reentrant=False) if recompute else encode(*x)
+            )
+            z = z.map(Tensor.add_, fused)
+            gates.append(block_gates)
         z = z.map(unit_length) if self.config.cosine else z
         return z, Sides(*map(torch.cat, zip(*gates, strict=True)))
 
     def _encode(
-        self,
-        convolution: Convolution,
-        relations: slice,
-        columns: Tensor,
-        rows: Sides[Tensor] | None,
-        *features: Tensor,
-    ) -> Sides[tuple[Tensor, Tensor]]:
-        """X' = act(convolution(X) P) for each layer, then the gated share of the fusion."""
-        config, sides = self.config, Sides(self.users, self.items)
-        activation = ACTIVATIONS.get(config.activation)
-
-        def projection(side: SideWeights, layer: int) -> Tensor:
-            # Masking X's columns is masking the first P's rows, which costs no pass over X.
-            return side.projection[layer, relations] * (columns[:, None] if layer == 0 else 1)
-
-        def transform(side: SideWeights, states: Tensor, layer: int) -> Tensor:
-            projected = states @ projection(side, layer).to(states.dtype)
-            return activation.function(projected) if activation else projected
-
-        def fuse(side: SideWeights, states: Tensor) -> tuple[Tensor, Tensor]:
-            own = (weights[relations] for weights in (side.gate, side.gate_bias, side.fusion))
-            weights = FusionWeights(projection(side, max(0, config.layers - 1)), *own)
-            states = states.expand(convolution.relations, -1, -1)
-            return gated_fusion(states, weights, config.activation)
-
-        states = Sides(*features)
-        for layer in range(config.layers):
-            if layer:
-                states = sides.map(partial(transform, layer=layer - 1), states)
-            if rows and layer == config.layers - 1:
-                power = config.normalization.value
-                return sides.map(fuse, convolution.polynomial(states, config.hops, power, rows))
+        self, convolution: Convolution, mask: Tensor, rows: Sides[Tensor] | None, *x: Tensor
+    ) -> tuple[Sides[Tensor], Sides[Tensor]]:
+        """X' = activation(convolution(X) P) in each layer, then this block's term of the fusion."""
+        config, states, relations = self.config, Sides(*x), convolution.relations
+        for layer in range(config.layers - 1):
             states = convolution(states, config.hops, config.normalization)
-        return sides.map(fuse, states.map(_select, rows) if rows else states)
+            states = Sides(
+                self.users.hidden_layer(states.users, layer, relations, mask),
+                self.items.hidden_layer(states.items, layer, relations, mask),
+            )
+        if config.layers:
+            states = convolution(states, config.hops, config.normalization, rows)
+        else:
+            states = _select(states, rows).map(lambda x: x.expand(len(convolution), -1, -1))
+        users, user_gates = self.users(states.users, relations, mask)
+        items, item_gates = self.items(states.items, relations, mask)
+        return Sides(users, items), Sides(user_gates, item_gates)
 
 
-def _select(states: Tensor, rows: Tensor) -> Tensor:
-    return states.index_select(-2, rows)
+def _select(x: Sides[Tensor], rows: Sides[Tensor] | None) -> Sides[Tensor]:
+    return x.map(lambda table, chosen: table[chosen], rows) if rows else x

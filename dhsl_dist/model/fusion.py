@@ -1,129 +1,55 @@
-"""The last activation, the gate, the fusion and the final scaling, in cache-sized chunks."""
+"""The dense weights after a convolution: P, the gate on each relation, and the fusion."""
 
-from typing import Any, NamedTuple
+from collections.abc import Sequence
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from dhsl_dist.model.activation import ACTIVATIONS, Elementwise
-from dhsl_dist.model.config import Activation
-from dhsl_dist.ops.kernels import chunk_rows, gram, matmul_no_grad
-from dhsl_dist.ops.recycling import recycled
+from dhsl_dist.ops.gated_fusion import Activation, FusionWeights, gated_fusion
 
-# Added under the root, so that a node with no edges gives zeros and no huge gradient.
-LENGTH_FLOOR = 1e-4
+ALL = slice(None)
 
 
-class FusionWeights(NamedTuple):
-    projection: Tensor  # [relations, d, d]
-    gate: Tensor  # [relations, d]
-    gate_bias: Tensor  # [relations]
-    fusion: Tensor  # [relations, d, d]
+class GatedFusion(nn.Module):
+    """Turns states [relations, nodes, d] into [nodes, d]. For each relation r:
 
+        y_r = activation(states_r P_r)
+        z   = sum of sigmoid(y_r . gate_r + gate_bias_r) * y_r fusion_r
 
-def gated_fusion(
-    states: Tensor, weights: FusionWeights, activation: Activation
-) -> tuple[Tensor, Tensor]:
-    """The sum over r of sigmoid(y @ gate[r] + gate_bias[r]) * y @ fusion[r], where y is
-    activation(states[r] @ projection[r]).
-
-    states [relations, nodes, d] give [nodes, d], and each relation's gate summed over the nodes.
+    That sum is one linear layer over the concatenated, gated y_r. The caller adds its bias,
+    `fusion_bias`, because it may pass the relations a few at a time.
     """
-    projection, gate, gate_bias, fusion = weights
-    if activation is Activation.none:  # then P folds into what follows
-        gate, fusion = (projection @ gate[:, :, None])[:, :, 0], projection @ fusion
-    rounded = (w.to(states.dtype) for w in (projection, gate, gate_bias, fusion))
-    return _GatedFusion.apply(ACTIVATIONS.get(activation), states, *rounded)
 
+    def __init__(
+        self, width: int, relation_weights: Sequence[float], activation: Activation, layers: int = 1
+    ) -> None:
+        """z starts as the sum of the activated states, each times its relation's weight."""
+        super().__init__()
+        relations, eye = len(relation_weights), torch.eye(width)
+        self.activation = activation
+        self.projection = nn.Parameter(eye.repeat(layers, relations, 1, 1))  # P
+        self.gate = nn.Parameter(torch.zeros(relations, width))
+        self.gate_bias = nn.Parameter(torch.zeros(relations))
+        # Doubled, since the gates start at a half.
+        self.fusion = nn.Parameter(2 * torch.tensor(relation_weights)[:, None, None] * eye)
+        self.fusion_bias = nn.Parameter(torch.zeros(width))
 
-def _chunks(states: Tensor) -> list[tuple[int, slice]]:
-    relations, nodes, width = states.shape
-    step = chunk_rows(states, 2 * width)
-    return [(r, slice(at, at + step)) for at in range(0, nodes, step) for r in range(relations)]
-
-
-class _GatedFusion(torch.autograd.Function):
-    @staticmethod
     def forward(
-        ctx: Any, activation: Elementwise | None, states: Tensor, *weights: Tensor
+        self, states: Tensor, relations: slice = ALL, feature_mask: Tensor | None = None
     ) -> tuple[Tensor, Tensor]:
-        projection, gate, gate_bias, fusion = weights
-        fused, opened = recycled(states[0]), states.new_empty(states.shape[:2])
-        outputs = recycled(states) if activation else states
-        projection_rows, fusion_rows = projection.mT.contiguous(), fusion.mT.contiguous()
-        for r, rows in _chunks(states):
-            y = outputs[r, rows]
-            if activation:
-                activation.apply(matmul_no_grad(states[r, rows], projection_rows[r]), y)
-            opening = torch.sigmoid(y @ gate[r] + gate_bias[r], out=opened[r, rows])[:, None]
-            if r:
-                fused[rows].addcmul_(matmul_no_grad(y, fusion_rows[r]), opening)
-            else:
-                torch.mul(matmul_no_grad(y, fusion_rows[r]), opening, out=fused[rows])
-        ctx.activation = activation
-        ctx.save_for_backward(states, outputs, opened, projection, gate, fusion)
-        totals = opened.sum(1, dtype=torch.float32)
-        ctx.mark_non_differentiable(totals)
-        return fused, totals
+        """z from the last layer's states, and the gates [relations, nodes] to log."""
+        projection = self._projection(len(self.projection) - 1, relations, feature_mask)
+        others = (weights[relations] for weights in (self.gate, self.gate_bias, self.fusion))
+        return gated_fusion(states, FusionWeights(projection, *others), self.activation)
 
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
-        states, outputs, opened, projection, gate, fusion = ctx.saved_tensors
-        precision = torch.promote_types(states.dtype, torch.float32)
-        to_states, to_logits = recycled(states), torch.empty_like(opened)
-        to_projection, to_gate, to_fusion = (
-            torch.zeros_like(w, dtype=precision) for w in (projection, gate, fusion)
-        )
-        for r, rows in _chunks(states):
-            y, through = outputs[r, rows], gradient[rows] * opened[r, rows, None]
-            to_y = matmul_no_grad(through, fusion[r])
-            to_logit = torch.linalg.vecdot(to_y, y).mul_(1 - opened[r, rows])
-            if ctx.activation:
-                to_y = ctx.activation.backward(to_y.addcmul_(to_logit[:, None], gate[r]), y)
-                to_states[r, rows] = matmul_no_grad(to_y, projection[r])
-                to_projection[r] += gram(states[r, rows], to_y)
-            else:
-                torch.addcmul(to_y, to_logit[:, None], gate[r], out=to_states[r, rows])
-            to_fusion[r] += gram(y, through)
-            to_gate[r] += to_logit @ y
-            to_logits[r, rows] = to_logit
-        return None, to_states, to_projection, to_gate, to_logits.sum(1), to_fusion
+    def hidden_layer(
+        self, states: Tensor, layer: int, relations: slice, feature_mask: Tensor
+    ) -> Tensor:
+        """y of a layer before the last."""
+        projection = self._projection(layer, relations, feature_mask)
+        return self.activation(states @ projection.to(states.dtype))
 
-
-def residual_start(rows: Tensor, scales: Tensor, bias: Tensor) -> Tensor:
-    """rows * scales + bias, in recycled memory. The scales [d] take no gradient."""
-    return _ResidualStart.apply(rows, scales, bias)
-
-
-class _ResidualStart(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, rows: Tensor, scales: Tensor, bias: Tensor) -> Tensor:
-        ctx.save_for_backward(scales)
-        return torch.addcmul(bias, rows, scales, out=recycled(rows))
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, Tensor]:
-        to_rows = torch.mul(gradient, ctx.saved_tensors[0], out=recycled(gradient))
-        return to_rows, None, gradient.sum(0)
-
-
-def unit_length(rows: Tensor) -> Tensor:
-    return _UnitLength.apply(rows)
-
-
-class _UnitLength(torch.autograd.Function):
-    """Autograd's version makes five more passes, and keeps the input as well as the output."""
-
-    @staticmethod
-    def forward(ctx: Any, rows: Tensor) -> Tensor:
-        inverse = rows.norm(dim=1, keepdim=True).square_().add_(LENGTH_FLOOR).rsqrt_()
-        unit = torch.mul(rows, inverse, out=recycled(rows))
-        ctx.save_for_backward(unit, inverse)
-        return unit
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> Tensor:
-        unit, inverse = ctx.saved_tensors
-        result = torch.mul(unit, gradient, out=recycled(unit))
-        along = result.sum(1, keepdim=True)
-        return torch.addcmul(gradient, unit, along, value=-1, out=result).mul_(inverse)
+    def _projection(self, layer: int, relations: slice, feature_mask: Tensor | None) -> Tensor:
+        """Masking the columns of the features is the same as masking the rows of the first P."""
+        projection = self.projection[layer, relations]
+        return projection if layer or feature_mask is None else projection * feature_mask[:, None]

@@ -13,7 +13,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from dhsl_dist.ops.kernels import chunk_rows, fastest_dtype, kth_smallest, matmul_no_grad
+from dhsl_dist.ops.dense import chunk_rows, fastest_dtype, matmul_no_grad
+from dhsl_dist.ops.indexing import kth_smallest
 
 # The k-th best of the groups' maxima bounds the k-th best score, and maxima are cheap.
 GROUP, GROUPS_FOR_EACH_PLACE = 32, 8

@@ -7,7 +7,7 @@ from typing import TypeVar
 import torch
 from torch import Tensor
 
-from dhsl_dist.graph.incidence import distinct
+from dhsl_dist.ops.indexing import distinct
 from dhsl_dist.parallel.shard import Route, Shard
 from dhsl_dist.ranking.inputs import Nodes
 from dhsl_dist.ranking.top_k import Factors, ItemBlock

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from dhsl_dist.ops.kernels import gram
+from dhsl_dist.ops.dense import gram
 from dhsl_dist.parallel.world import World
 
 RIDGE = 1e-3  # of the mean eigenvalue

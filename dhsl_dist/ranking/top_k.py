@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from dhsl_dist.data.pairs import Pairs
-from dhsl_dist.ops.kernels import pair_dots
 from dhsl_dist.ops.shortlist import Shortlister
+from dhsl_dist.ops.sparse import pair_dots
 
 
 class Factors(NamedTuple):

@@ -12,11 +12,11 @@ from torch.testing import assert_close
 
 from dhsl_dist.data.sides import Sides
 from dhsl_dist.model.bank import Bank
-from dhsl_dist.model.config import Loss, Pacing, RecommendationConfig, Scoring
-from dhsl_dist.model.curriculum import COVARIANCE_RIDGE, pace
+from dhsl_dist.model.curriculum import COVARIANCE_RIDGE, Pacing, Scoring, pace
 from dhsl_dist.model.losses.contrast import info_nce
 from dhsl_dist.model.losses.positives import Positives
-from dhsl_dist.model.losses.softmax import softmax_loss
+from dhsl_dist.model.losses.recommendation import Loss, RecommendationConfig
+from dhsl_dist.model.losses.softmax import draw_negatives, group_sizes, softmax_loss
 from dhsl_dist.model.losses.two_ended import two_ended_loss
 from dhsl_dist.parallel.keyed import Key
 from dhsl_dist.parallel.shard import Route, Sample, Shard
@@ -106,7 +106,9 @@ def plain_two_ended(z, user, item, edge_hash, config, key):
 
 def check_recommendation(world, loss):
     bits, key = random_behaviors(1100, 30, behaviors=1, seed=0, density=0.02), Key(3)
-    config = RecommendationConfig(loss, 1.0, 5, positive_weight=0.3, popularity=0.6)
+    config = RecommendationConfig(
+        loss=loss, batch_share=1.0, negatives=5, positive_weight=0.3, popularity=0.6
+    )
     z = Sides(*(F.normalize(normal(n, n, 8)).requires_grad_() for n in bits.shape))
     user, item = bits.nonzero().T
     weights, edge_hash = normal(1, len(user)).abs(), key.hash32(user * 30 + item)
@@ -121,11 +123,13 @@ def check_recommendation(world, loss):
     mine = shards.map(local_rows, z).map(lambda x: x.detach().requires_grad_())
     edges = (user >= shards.users.start) & (user < shards.users.stop)
     table = Route(shards.items, torch.arange(30)).fetch(mine.items)
-    batch = Positives(pairs.user, pairs.item, table, degrees, weights[edges], edge_hash[edges])
+    batch = Positives(pairs.user, pairs.item, table, degrees, weights[edges])
     if loss is Loss.softmax:
-        found = softmax_loss(mine, shards, batch, local_rows(shards.items, degrees), config, key)
+        sizes, own = group_sizes(len(bits), shards.users.ids()), local_rows(shards.items, degrees)
+        negatives = draw_negatives(shards.items, mine.items, own, len(sizes), 5, key)
+        found = softmax_loss(mine.users, sizes, batch, negatives, config)
     else:
-        found = two_ended_loss(mine, shards, batch, config, key)
+        found = two_ended_loss(mine, shards, batch, edge_hash[edges], config, key)
     found.backward()
     assert_close(world.sum(found.detach()), expected)
     assert_close(mine.map(lambda x: x.grad), shards.map(lambda s, x: local_rows(s, x.grad), z))

@@ -6,8 +6,8 @@ from pathlib import Path
 import torch
 
 from dhsl_dist.graph.propagation import products
-from dhsl_dist.model.config import Loss
-from dhsl_dist.ops.kernels import matmul_no_grad
+from dhsl_dist.model.losses.recommendation import Loss
+from dhsl_dist.ops.dense import matmul_no_grad
 from tools.bench.contestant import Ours, ranking_dataset
 from tools.bench.timing import seconds
 

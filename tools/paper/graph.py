@@ -9,7 +9,8 @@ from torch import Tensor
 from torch_geometric.utils import coalesce
 
 from dhsl_dist.data.pairs import Pairs
-from dhsl_dist.ops.kernels import group_by, sparse_product
+from dhsl_dist.ops.indexing import group_by
+from dhsl_dist.ops.sparse import sparse_product
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from dhsl_dist.evaluation.metrics import Metrics, link_metrics
-from dhsl_dist.ops.kernels import pair_dots
+from dhsl_dist.ops.sparse import pair_dots
 from tools.paper.baselines import NETWORKS, RULES
 from tools.paper.baselines.network import Network
 from tools.paper.fold import Fold

@@ -1,1 +1,1 @@
-"""One file for each loss."""
+"""One file for each loss, with its settings."""

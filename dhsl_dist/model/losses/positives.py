@@ -1,4 +1,4 @@
-"""The edges that a step must predict."""
+"""The pairs that a step must predict."""
 
 from dataclasses import dataclass
 
@@ -9,9 +9,8 @@ from torch import Tensor
 class Positives:
     """This rank's part of the batch, sorted by user."""
 
-    users: Tensor  # local rows
+    users: Tensor  # rows of the local user embeddings, or of any other queries
     items: Tensor  # rows of `item_table`
-    item_table: Tensor  # the embeddings of the items that this rank's edges touch
+    item_table: Tensor  # the embeddings of the items that this rank's pairs touch
     item_degrees: Tensor  # of the same items
-    weights: Tensor
-    edge_hash: Tensor
+    weights: Tensor  # of each pair in the loss

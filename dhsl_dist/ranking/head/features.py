@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from dhsl_dist.data.pairs import Pairs
-from dhsl_dist.ops.kernels import pair_dots, sparse_product
+from dhsl_dist.ops.sparse import pair_dots, sparse_product
 from dhsl_dist.ranking.inputs import BehaviorRoles, Nodes, Users
 
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from dhsl_dist.model.network import Network
-from dhsl_dist.ops.kernels import gram
+from dhsl_dist.ops.dense import gram
 from dhsl_dist.parallel.world import World
 
 

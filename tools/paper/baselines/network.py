@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from dhsl_dist.ops.kernels import pair_dots
+from dhsl_dist.ops.sparse import pair_dots
 from tools.paper.graph import Graph
 
 LAYERS = 2
