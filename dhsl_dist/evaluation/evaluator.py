@@ -55,8 +55,12 @@ class Evaluator:
         return fit_head(self.prior, self.data, snapshot.users, snapshot.catalogue, config, key)
 
     def validate(self, snapshot: Snapshot, head: Head) -> Metrics:
+        """The metrics, with the `standard_error` of `evaluation.metric`."""
         on = self._validation_set(self._sample, snapshot)
-        return evaluate(self.data.world, head, on, self.config.ks).metrics
+        result, metric = evaluate(self.data.world, head, on, self.config.ks), self.config.metric
+        if metric in result.metrics:
+            result.metrics["standard_error"] = result.standard_error(metric)
+        return result.metrics
 
     def validate_rules(self, snapshot: Snapshot) -> dict[str, Metrics]:
         on = self._validation_set(self._sample, snapshot)

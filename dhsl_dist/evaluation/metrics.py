@@ -11,7 +11,8 @@ from dhsl_dist.parallel.world import World
 from dhsl_dist.ranking.top_k import Lists
 
 Metrics = dict[str, float]
-NOT_METRICS = ("users", "threshold")  # they travel with the metrics, and are not shown as such
+# These travel with the metrics, and are not shown as such.
+NOT_METRICS = ("users", "threshold", "standard_error")
 
 
 def link_metrics(scores: np.ndarray, labels: np.ndarray, threshold: float | None = None) -> Metrics:

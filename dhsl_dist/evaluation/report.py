@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from dhsl_dist.evaluation.comparison import compare, standard_error
 from dhsl_dist.evaluation.metrics import Metrics, list_metrics, pooled_link_metrics
 from dhsl_dist.evaluation.sets import EvaluationSet
 from dhsl_dist.parallel.world import World
@@ -16,6 +17,13 @@ from dhsl_dist.ranking.scorer import Head, Scorer
 class Result(NamedTuple):
     metrics: Metrics
     by_user: dict[str, np.ndarray]  # the list metrics, for all ranks' users
+    positives: int  # among the links
+
+    def standard_error(self, metric: str) -> float:
+        if metric in self.by_user:
+            return standard_error(self.by_user[metric])
+        # As for a proportion of the positives. For AUROC that is an upper bound.
+        return (self.metrics[metric] * max(0, 1 - self.metrics[metric]) / self.positives) ** 0.5
 
 
 def evaluate(
@@ -26,7 +34,7 @@ def evaluate(
     lists = scorer.top_k(on.users, max(ks), head.roles.target_bits)
     items = on.catalogue.count(len(scorer.factors.bias))
     means, by_user = list_metrics(world, lists, on.relevant, items, ks)
-    return Result(links | means, by_user)
+    return Result(links | means, by_user, world.count(int(label.sum())))
 
 
 def evaluate_baselines(
@@ -36,7 +44,7 @@ def evaluate_baselines(
 
 
 class Report:
-    """What metrics.json holds, a split at a time."""
+    """What metrics.json holds, a split at a time. `comparison` is of the last one."""
 
     def __init__(self, world: World, head: Head, ks: Sequence[int]) -> None:
         self._world, self._head, self._ks = world, head, ks
@@ -47,3 +55,8 @@ class Report:
         others = evaluate_baselines(self._world, self._head.roles, on, self._ks)
         self.fields[split] = model.metrics
         self.fields["rules"][split] = {name: other.metrics for name, other in others.items()}
+        if (metric := f"ndcg@{min(self._ks)}") not in model.by_user:  # the sample drew no user
+            return
+        by_user = {name: other.by_user[metric] for name, other in others.items()}
+        found = compare(model.by_user[metric], by_user)
+        self.fields["comparison"] = {"split": split, "metric": metric, **found}

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from dhsl_dist.evaluation.comparison import conclusion
 from dhsl_dist.evaluation.metrics import NOT_METRICS
 
 
@@ -14,4 +15,4 @@ def format_report(report: dict[str, Any]) -> str:
         for metric in (name for name in report[split] if name not in NOT_METRICS):
             cells = (f"{column.get(metric, float('nan')):>12.4f}" for column in columns.values())
             lines.append(f"  {metric:<22}" + "".join(cells))
-    return "\n".join(lines) or "No pairs were held out, so there are no metrics."
+    return "\n".join([*lines, conclusion(report)])

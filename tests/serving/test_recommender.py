@@ -32,14 +32,6 @@ def items_of(table):
     return table["item"].to_pylist()
 
 
-def test_training_beats_both_simple_rules(finished_run):
-    report = metrics(finished_run)
-    for rule in report["rules"]["test"].values():
-        assert report["test"]["auroc"] > rule["auroc"] - 0.01
-    assert report["test"]["ndcg@10"] > 3 * report["rules"]["test"]["popularity"]["ndcg@10"]
-    assert report["test"]["ndcg@10"] > report["rules"]["test"]["history"]["ndcg@10"]
-
-
 def test_lists_are_the_best_scores_without_anything_bought(model, log):
     items = np.array(model.items)
     for user in model.users[:20].to_pylist():

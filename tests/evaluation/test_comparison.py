@@ -1,0 +1,63 @@
+"""The model against the best baseline, allowing for noise."""
+
+import numpy as np
+import pytest
+from scipy import stats
+from support import metrics
+
+from dhsl_dist.evaluation.comparison import compare, conclusion
+from dhsl_dist.evaluation.report import Result
+from dhsl_dist.evaluation.table import format_report
+
+
+def test_training_scores_above_both_baselines(finished_run):
+    report = metrics(finished_run)
+    assert set(report["rules"]["test"]) == {"popularity", "history"}
+    for baseline in report["rules"]["test"].values():
+        for metric in ("auroc", "ndcg@10", "recall@20"):
+            assert report["test"][metric] > baseline[metric]
+    assert report["test"]["ndcg@10"] > 3 * report["rules"]["test"]["popularity"]["ndcg@10"]
+    last_line = format_report(report).splitlines()[-1]
+    assert "the best simple baseline (history): test ndcg@10" in last_line
+
+
+@pytest.mark.parametrize(
+    ("users", "gain", "noise", "words"),
+    [
+        (2000, 0.005, 0.02, "The model beats"),  # only the pairing shows so small a gain
+        (2000, -0.05, 0.2, "The model is worse than"),
+        (2000, 0, 0.2, "The model is not measurably better than"),
+        (2000, 0, 0, "The model is not measurably better than"),
+        (40, 0.01, 0.4, "too little data"),
+        (5, 0.3, 0.01, "too little data"),
+        (1, 0.3, 0, "too little data"),
+    ],
+)
+def test_the_sentence_allows_for_noise(users, gain, noise, words):
+    random = np.random.default_rng(0)
+    best = random.random(users)
+    model = best + gain + noise * random.standard_normal(users)
+    found = compare(model, {"popularity": best / 2, "history": best})
+    report = {
+        "test": {"ndcg@10": model.mean(), "users": users},
+        "rules": {"test": {"history": {"ndcg@10": best.mean()}}},
+        "comparison": {"split": "test", "metric": "ndcg@10", **found},
+    }
+    assert words in conclusion(report)
+    if noise and users > 1000:
+        low, high = stats.ttest_rel(model, best).confidence_interval()
+        assert found["margin"] == pytest.approx((high - low) / 2, rel=0.01)
+
+
+def test_a_few_lucky_users_and_no_hits_at_all_prove_nothing():
+    nothing = np.zeros(500)
+    for model in (nothing, (np.arange(500) < 5) * 1.0):
+        assert compare(model, {"popularity": nothing})["verdict"] == "unknown"
+    assert "no way to tell" in format_report({"valid": {}, "test": {}, "rules": {}})
+
+
+def test_the_standard_error_of_a_list_metric_and_of_auroc():
+    values = np.random.default_rng(0).random(50)
+    result = Result({"auroc": 0.9}, {"ndcg@20": values}, positives=100)
+    assert result.standard_error("ndcg@20") == pytest.approx(stats.sem(values))
+    assert result.standard_error("auroc") == pytest.approx(0.03)
