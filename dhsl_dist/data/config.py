@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from dhsl_dist.errors import UserError, require
+from dhsl_dist.storage.paths import local_path
 
 SPLIT_KINDS = ("random", "time", "last", "rows")
 VALID_SHARE, MOST_VALID_PAIRS = 0.05, 10_000
@@ -101,6 +102,7 @@ class DataConfig:
     header: bool | None = None  # whether the first row names the columns; unset means detected
     time_format: str | None = None  # such as %d/%m/%Y %H:%M; unset reads unambiguous spellings
     missing: list[str] = field(default_factory=lambda: [*MISSING])  # these mean an empty field
+    ids_as_written: bool = False  # true keeps the ids 17.0 and 17 apart
 
     rename: Any = None  # behaviours in the log to their new names, as in {pv: view, 4: buy}
     keep: Any = None  # the behaviours to keep, by their new names; unset means all
@@ -120,6 +122,9 @@ class DataConfig:
 
     def __post_init__(self) -> None:
         _require_paths(self.input, "data.input")
+        for key, folder in (("dir", self.dir), ("download.cache", self.download.cache)):
+            if folder is not None:
+                local_path(f"data.{key}", folder)
         for side in ("user", "item"):
             key, attributes = f"data.{side}_attributes", getattr(self, f"{side}_attributes")
             _require_paths(attributes.input, f"{key}.input")

@@ -1,16 +1,13 @@
 """The layout of a prepared dataset, and the manifest that describes it."""
 
 import json
-import unicodedata
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+from dhsl_dist.data.normalize import BehaviorRules, behavior_name  # noqa: F401
 from dhsl_dist.errors import UserError, require
-
-FORMAT = "dhsl-dist dataset"
-FORMAT_VERSION = 1
-MANIFEST = "manifest.json"
+from dhsl_dist.storage.formats.dataset import DATASET
 
 # Values of an edge's `split` column.
 TRAIN, VALID, TEST = 0, 1, 2
@@ -19,11 +16,6 @@ LATER = 3
 
 # A pair's behaviours are the bits of one int32.
 MAX_BEHAVIORS = 31
-
-
-def behavior_name(value: object) -> str:
-    """The one spelling under which a behaviour is stored."""
-    return unicodedata.normalize("NFKC", str(value)).strip().lower()
 
 
 def nodes_dir(dataset: Path, side: str) -> Path:
@@ -56,13 +48,17 @@ class Manifest:
     def target_index(self) -> int | None:
         return None if self.target is None else list(self.behaviors).index(self.target)
 
+    @property
+    def behavior_rules(self) -> BehaviorRules:
+        settings = self.source["settings"]
+        return BehaviorRules.from_settings(settings["rename"], settings["keep"])
+
     def write(self, dataset: Path) -> None:
-        fields = {"format": FORMAT, "format_version": FORMAT_VERSION, **asdict(self)}
-        (dataset / MANIFEST).write_text(json.dumps(fields, indent=2), encoding="utf-8")
+        DATASET.write(dataset, asdict(self))
 
     @classmethod
     def read(cls, dataset: Path) -> "Manifest":
-        return cls(**read_versioned(dataset / MANIFEST, FORMAT, FORMAT_VERSION))
+        return cls(**DATASET.read(dataset))
 
 
 def read_versioned(path: Path, kind: str, version: int) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import dask
+import duckdb
 from dask.system import CPU_COUNT
 from distributed import Client, KilledWorker, Scheduler, SpecCluster, Worker, as_completed
 from distributed.comm import get_address_host_port, inproc
@@ -23,6 +24,8 @@ Result = TypeVar("Result")
 
 MEMORY_PER_THREAD = 2**30
 WAIT_SECONDS = 30  # for a cluster's scheduler, and then for its first worker
+USE_LESS_MEMORY = "lower data.workers, data.block_bytes and data.partition_rows"
+OUT_OF_MEMORY = f"preparation ran out of memory: {USE_LESS_MEMORY}"
 LOCAL_SETTINGS = {
     # Dask always opens an HTTP port on the scheduler and the worker. These serve nothing.
     "distributed.scheduler.http.routes": [],
@@ -54,8 +57,8 @@ class Cluster:
                 results[future.key] = result
         except KilledWorker as error:
             raise UserError(
-                f"workers keep dying at the step '{title}', most likely for lack of memory: lower "
-                "data.block_bytes and data.partition_rows"
+                f"workers keep dying at the step '{title}', most likely for lack of memory: "
+                + USE_LESS_MEMORY
             ) from error
         except CancelledError as error:
             raise UserError(f"the Dask scheduler was lost at the step '{title}'") from error
@@ -72,6 +75,8 @@ class _Call:
 def _attempt(call: _Call) -> Any:
     try:
         return call.task(*call.arguments)
+    except (MemoryError, duckdb.OutOfMemoryException):
+        return UserError(OUT_OF_MEMORY)
     except (UserError, OSError) as error:
         return error  # raised, it would be logged with a traceback by the worker
 

@@ -1,7 +1,7 @@
 """The package's verbs. Each imports its machinery only once there is work for it."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
@@ -14,6 +14,7 @@ from dhsl_dist.errors import UserError, require
 from dhsl_dist.nested import flatten
 from dhsl_dist.preparation.folder import DatasetFolder
 from dhsl_dist.preparation.readers.files import InputFile, Inputs, find_files, find_inputs
+from dhsl_dist.safe_text import without_secrets
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -36,14 +37,18 @@ def prepare(
     `approve` sees a new dataset before it replaces the old one, and may raise to prevent that.
     """
     folder = DatasetFolder(directory)
-    inputs = find_inputs(config, folder, report)
+    inputs = find_inputs(config, report)
     source = _describe_source(config, inputs, seed)
     if config.input is None:
         report("No data.input was given, so the data is a generated demo shop.")
 
     def reuse() -> Manifest | None:
         found = folder.manifest()
-        if found is None or found.source != source or not all(f.version for f in inputs.all):
+        if (
+            found is None
+            or _completed(found.source) != source
+            or not all(f.version for f in inputs.all)
+        ):
             return None
         report(f"Reusing {directory}: the input and settings are unchanged.")
         return found
@@ -70,7 +75,7 @@ def open_prepared(config: DataConfig, directory: Path) -> Manifest:
     """A dataset that was prepared earlier. Settings that it does not follow are refused."""
     manifest = Manifest.read(directory)
     asked, defaults = (_settings(settings) for settings in (config, DataConfig()))
-    used = flatten(manifest.source["settings"], "data")
+    used = flatten(_completed(manifest.source)["settings"], "data")
     for key, value in flatten(asked, "data").items():
         require(
             value == flatten(defaults, "data").get(key) or str(value) == str(used.get(key)),
@@ -80,16 +85,45 @@ def open_prepared(config: DataConfig, directory: Path) -> Manifest:
     return manifest
 
 
-def read_pairs(config: DataConfig, path: str, report: Callable[[str], None] = print) -> "pa.Table":
-    """A test file's `user` and `item`, with `behavior` and `label` where it has them."""
+def read_pairs(
+    config: DataConfig,
+    path: str,
+    report: Callable[[str], None] = print,
+    behaviors: Collection[str] = (),
+) -> "pa.Table":
+    """A test file's `user` and `item`, with `behavior`, `label` and `time` where it has them.
+
+    `config` holds the run's own settings, and `behaviors` are those of its dataset.
+    """
     from dhsl_dist.preparation.readers.pairs import read_pair_files
 
     with TemporaryDirectory() as scratch:
-        return read_pair_files(find_files(path), config, Path(scratch), report)
+        return read_pair_files(find_files(path), config, Path(scratch), report, behaviors)
 
 
 def _settings(config: DataConfig) -> dict[str, Any]:
-    return {key: value for key, value in asdict(config).items() if key not in NEUTRAL_SETTINGS}
+    """Those that shape the dataset, as a manifest holds them."""
+    settings = {key: value for key, value in asdict(config).items() if key not in NEUTRAL_SETTINGS}
+    for attributes in (settings["user_attributes"], settings["item_attributes"]):
+        attributes["input"] = _without_secrets(attributes["input"])
+    return settings
+
+
+def _without_secrets(paths: Any) -> Any:
+    if isinstance(paths, list | tuple):
+        return [_without_secrets(path) for path in paths]
+    return paths and without_secrets(str(paths))
+
+
+def _completed(source: dict[str, Any]) -> dict[str, Any]:
+    """A stored source, with the defaults of the settings that came after it was written."""
+
+    def complete(stored: Any, defaults: Any) -> Any:
+        if not (isinstance(stored, dict) and isinstance(defaults, dict)):
+            return stored
+        return defaults | {key: complete(stored[key], defaults.get(key)) for key in stored}
+
+    return complete(source, {"settings": _settings(DataConfig())})
 
 
 def _describe_source(config: DataConfig, inputs: Inputs, seed: int) -> dict[str, Any]:

@@ -7,6 +7,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from dhsl_dist.data.config import DataConfig
+from dhsl_dist.data.normalize import id_texts, plain_ids
+from dhsl_dist.errors import UserError
 from dhsl_dist.preparation.readers.table import BadValue
 
 MAX_ID_BYTES = 4096
@@ -14,35 +17,31 @@ _FIRST_BYTES = np.array([2 ** (8 * count) - 1 for count in range(9)], np.uint64)
 
 
 def as_text(values: pa.Array) -> pa.Array:
-    """A column of any type as strings: 17, "17" and the float 17.0 all give "17"."""
-    if pa.types.is_dictionary(values.type):
-        values = values.dictionary_decode()
-    if isinstance(values.type, pa.UuidType):
-        return pa.array([value and str(value) for value in values.to_pylist()], pa.string())
+    """A column of any type as strings without outer spaces."""
     try:
-        if pa.types.is_floating(values.type):  # as pandas saves whole numbers with gaps
-            values = pc.if_else(pc.is_nan(values), None, values)
-            # The way back fails where the float has too few digits to be sure of the id.
-            values.cast(pa.int64()).cast(values.type)
-            values = values.cast(pa.int64())
-        return values.cast(pa.string())
-    except pa.ArrowException as error:
-        problem = f"a column of {values.type} does not hold exact text or whole numbers: {error}"
-        raise BadValue(0, problem) from error
+        return id_texts(values).cast(pa.string())
+    except UserError as error:
+        raise BadValue(0, str(error)) from error
 
 
 def trimmed_text(values: pa.Array, missing: list[str]) -> pa.Array:
-    """A column as strings without outer spaces, null where the value is missing."""
-    text = pc.utf8_trim_whitespace(as_text(values))
+    """`as_text`, with null where the value is missing."""
+    text = as_text(values)
     return pc.if_else(pc.is_in(text, pa.array(["", *missing])), None, text)
 
 
-def encode_ids(values: pa.Array, missing: list[str]) -> tuple[pa.Array, np.ndarray]:
-    """A column's ids as `trimmed_text`, with few repeats left, and each row's index among them.
+def stored_ids(values: pa.Array, config: DataConfig) -> pa.Array:
+    """Ids as the dataset spells them, or null."""
+    text = trimmed_text(values, config.missing)
+    return text if config.ids_as_written else plain_ids(text)
+
+
+def encode_ids(values: pa.Array, config: DataConfig) -> tuple[pa.Array, np.ndarray]:
+    """A column's `stored_ids`, with few repeats left, and each row's index among them.
 
     Equal ids meet by sorting their hashes: a hash table of millions of ids is twice as slow.
     """
-    text = as_text(values).fill_null("")
+    text = (values if values.type == pa.string() else as_text(values)).fill_null("")
     if (row := pc.index(pc.greater(pc.binary_length(text), MAX_ID_BYTES), True).as_py()) >= 0:
         raise BadValue(row, f"an id is longer than the limit of {MAX_ID_BYTES:,} bytes")
     row_bits = np.uint64(2 ** len(text).bit_length() - 1)
@@ -52,7 +51,7 @@ def encode_ids(values: pa.Array, missing: list[str]) -> tuple[pa.Array, np.ndarr
     text = text.take(order)
     starts = np.ones(len(text), bool)
     starts[1:] = pc.not_equal(text[1:], text[:-1]).to_numpy(zero_copy_only=False)
-    return trimmed_text(text.filter(starts), missing), _run_numbers(starts, order)
+    return stored_ids(text.filter(starts), config), _run_numbers(starts, order)
 
 
 def keys_of(ids: pa.Array, salt: int) -> np.ndarray:

@@ -17,7 +17,8 @@ import numpy as np
 import pyarrow as pa
 
 from dhsl_dist.data.config import DataConfig
-from dhsl_dist.data.manifest import Manifest, behavior_name
+from dhsl_dist.data.manifest import Manifest
+from dhsl_dist.data.normalize import behavior_name
 from dhsl_dist.errors import UserError, require
 from dhsl_dist.preparation import summary
 from dhsl_dist.preparation.cluster import Cluster, open_cluster
@@ -190,7 +191,7 @@ class Preparation:
             self.summary["warnings"] += nodes.odd_spellings(side, written)
 
     def write_manifest(self, source: dict[str, Any]) -> Manifest:
-        for draft in self.dataset.rglob("*.draft"):  # left by a worker that was killed
+        for draft in self.dataset.rglob("*.partial"):  # left by a worker that was killed
             draft.unlink()
         users, items = (sum(self.nodes[side]) for side in SIDES)
         widths = {side: len(found.columns) for side, found in self.attributes.items()}

@@ -5,9 +5,10 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from dhsl_dist.data.manifest import Manifest
-from dhsl_dist.preparation.readers.behaviors import ONLY_BEHAVIOR
+from dhsl_dist.data.normalize import ONLY_BEHAVIOR
 from dhsl_dist.preparation.readers.logs import Log
 from dhsl_dist.preparation.stages.split import NEVER
+from dhsl_dist.safe_text import printable
 
 
 def describe_logs(logs: list[Log]) -> Iterator[str]:
@@ -16,7 +17,7 @@ def describe_logs(logs: list[Log]) -> Iterator[str]:
     for log in logs:
         layouts.setdefault((log.table.form, _describe_columns(log)), []).append(log.table.name)
     for (form, columns), (first, *others) in layouts.items():
-        yield f"Reading {first}{f' and {len(others):,} more' if others else ''}: {form}"
+        yield f"Reading {printable(first)}{f' and {len(others):,} more' if others else ''}: {form}"
         yield f"  {columns}"
 
 
@@ -56,7 +57,7 @@ def describe_dataset(manifest: Manifest) -> Iterator[str]:
     summary = manifest.summary
 
     def counts(named: Mapping[str, int]) -> str:
-        return ", ".join(f"{name}: {count:,}" for name, count in named.items())
+        return ", ".join(f"{printable(name)}: {count:,}" for name, count in named.items())
 
     yield (
         f"Prepared {manifest.users:,} users, {manifest.items:,} items and {manifest.pairs:,} "
@@ -76,4 +77,4 @@ def describe_dataset(manifest: Manifest) -> Iterator[str]:
     sizes = summary["partition_edges"]
     yield f"  partitions  {len(sizes)}, the largest {max(sizes) / np.mean(sizes):.2f}x the mean"
     for warning in summary["warnings"]:
-        yield f"  warning     {warning}"
+        yield f"  warning     {printable(warning)}"

@@ -102,3 +102,17 @@ def test_a_label_is_zero_or_one(tmp_path):
     path = write_csv(tmp_path / "test.csv", [(1, 2, 1), (1, 3, -1)], ("user", "item", "label"))
     with pytest.raises(UserError, match="line 3: a label must be 0 or 1"):
         read_pairs(configure(), str(path))
+
+
+def test_a_test_file_has_the_runs_minimum_rating(tmp_path):
+    path = write_csv(tmp_path / "test.csv", [(1, 2, 5), (1, 3, 1)], ("user", "item", "score"))
+    pairs = read_pairs(configure(min_rating=4, columns={"rating": "score"}), str(path))
+    assert pairs["item"].to_pylist() == ["2"]
+
+
+def test_views_in_a_column_of_another_name_never_count_as_purchases(tmp_path):
+    path = write_csv(tmp_path / "test.csv", [(1, 2, "buy"), (1, 3, "pv")], ("user", "item", "how"))
+    with pytest.raises(UserError, match=r"data\.columns\.behavior=2"):
+        read_pairs(configure(), str(path), behaviors=["buy", "view"])
+    config = configure(columns={"behavior": "how"}, rename={"pv": "view"})
+    assert read_pairs(config, str(path))["behavior"].to_pylist() == ["buy", "view"]

@@ -1,9 +1,11 @@
 """The stored dataset: its layout, its independence of how it was made, and its safety."""
 
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
+import duckdb
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -104,7 +106,7 @@ def test_a_failed_or_killed_run_leaves_the_earlier_dataset(log, tmp_path):
         process.kill()
     assert (Manifest.read(earlier.path), contents(earlier.path)) == (earlier.manifest, files)
     assert prepared(other, earlier.path).manifest.rows_read == 100
-    assert not (tmp_path / ".out.preparing").exists()
+    assert [path.name for path in tmp_path.glob(".out*")] in ([], [".out.lock"])
 
 
 def test_an_interruption_between_the_two_renames_is_undone(log, tmp_path, monkeypatch):
@@ -126,23 +128,41 @@ def test_a_folder_that_is_not_ours_is_never_replaced(name, log, tmp_path):
     precious = tmp_path / "out" / name
     precious.parent.mkdir(parents=True)
     precious.write_text("{}")
-    with pytest.raises(UserError, match="dataset"):
+    with pytest.raises(UserError, match="did not write"):
         prepared(log, tmp_path / "out")
     assert precious.read_text() == "{}"
 
 
-def test_a_dataset_is_kept_from_the_demo_and_when_the_user_added_to_it(log, tmp_path):
-    out = prepared(log, tmp_path / "out").path
+def test_a_dataset_is_kept_from_the_demo(log, tmp_path):
     with pytest.raises(UserError, match="the demo will not replace"):
-        prepared(None, out)
-    (out / "notes.txt").touch()
+        prepared(None, prepared(log, tmp_path / "out").path)
+
+
+@pytest.mark.parametrize("name", ["notes.txt", "items/notes.txt", "edges/behavior-00/.notes.txt"])
+def test_a_dataset_is_kept_when_the_user_added_to_it(name, log, tmp_path):
+    out = prepared(log, tmp_path / "out").path
+    (out / name).touch()
     with pytest.raises(UserError, match=r"notes\.txt"):
         prepared(log, out, seed=1)
+    assert (out / name).exists()
 
 
-def test_a_dataset_inside_the_input_folder_is_not_read_as_a_log(log, tmp_path):
+def test_runs_models_and_datasets_inside_the_input_folder_are_not_read_as_logs(log, tmp_path):
     first = prepared(tmp_path, tmp_path / "out")
+    shutil.copytree(Path(__file__).parents[1] / "system/releases/0.1.0/default", tmp_path / "run")
     assert prepared(tmp_path, tmp_path / "out").manifest == first.manifest
+    with pytest.raises(UserError, match=r"own output.*data\.dir"):
+        prepared(tmp_path / "out", tmp_path / "other")
+
+
+@pytest.mark.parametrize("error", [MemoryError, pa.ArrowMemoryError, duckdb.OutOfMemoryException])
+def test_running_out_of_memory_names_the_settings_that_help(error, log, tmp_path, monkeypatch):
+    def fail(*_):
+        raise error
+
+    monkeypatch.setattr("dhsl_dist.preparation.stages.edges.gather", fail)
+    with pytest.raises(UserError, match=r"out of memory.*data\.partition_rows"):
+        prepared(log, tmp_path / "out")
 
 
 def test_ids_with_the_same_hash_are_never_merged(tmp_path):
@@ -169,6 +189,7 @@ def test_ids_with_the_same_hash_are_never_merged(tmp_path):
         ({"columns": {"user": -1}}, "data.columns.user"),
         ({"encoding": "klingon"}, "data.encoding"),
         ({"scheduler": "8786"}, "data.scheduler"),
+        ({"dir": "s3://bucket/x"}, "data.dir"),
         ({"workers": 0}, "data.workers"),
         ({"input": []}, "data.input"),
         ({"rename": "pv"}, "data.rename"),

@@ -148,9 +148,16 @@ def test_ids_come_back_as_they_went_in(tmp_path):
         "É" * 99,
     ]
     rows = [(user, item, "view", 0) for user in ids for item in ids]
-    dataset = prepared(write_csv(tmp_path / "it's [1].csv", rows), tmp_path / "out")
+    dataset = prepared(
+        write_csv(tmp_path / "it's [1].csv", rows), tmp_path / "out", ids_as_written=True
+    )
     assert dataset.edges.keys() == triples(rows)
-    assert "7.0 is not the same as 7" in dataset.report
+
+
+def test_a_day_that_pandas_saved_with_float_ids_has_the_same_users(plain, tmp_path):
+    write_csv(tmp_path / "log/a.csv", [(f"{user}.0", *rest) for user, *rest in EVENTS[:200]])
+    write_csv(tmp_path / "log/b.csv", EVENTS[200:])
+    assert prepared(tmp_path / "log", tmp_path / "out").edges == plain.edges
 
 
 def test_rows_without_an_id_are_counted(tmp_path):

@@ -41,7 +41,9 @@ def served(tmp_path, monkeypatch):
 def test_a_url_is_read_and_its_token_is_not_recorded(served, tmp_path):
     site = tmp_path / "site"
     (site / "log.csv.gz").write_bytes(gzip.compress((site / "shop/log.csv").read_bytes()))
-    dataset = prepared(f"{served}/log.csv.gz?token=hush", tmp_path / "out")
+    write_csv(site / "items.csv", [("p1", 1), ("p2", 2)], ("item", "price"))
+    items = {"input": [f"{served.replace('//', '//me:hush@')}/items.csv?key=hush"]}
+    dataset = prepared(f"{served}/log.csv.gz?token=hush", tmp_path / "out", item_attributes=items)
     assert dataset.edges.keys() == triples(EVENTS)
     assert "hush" not in dataset.report + (dataset.path / "manifest.json").read_text()
 
@@ -61,7 +63,8 @@ def test_published_files_are_checked_and_cached(served, tmp_path):
         return prepared("shop/log.csv", tmp_path / "out", download=download)
 
     assert published(tmp_path / "site", "unused").edges.keys() == triples(EVENTS)
-    downloaded = published(served, "cache")
+    downloaded = published(served.replace("//", "//me:hush@"), "cache")
+    assert "hush" not in downloaded.report
     assert downloaded.edges.keys() == triples(EVENTS)
     assert "Downloading" in downloaded.report
 
@@ -126,8 +129,7 @@ def test_a_separate_cluster_that_loses_a_worker_gives_the_same_dataset(tmp_path)
 
         with ThreadPoolExecutor() as pool:
             run = pool.submit(prepared, log, tmp_path / "out", scheduler=address, **options)
-            reading = tmp_path / ".out.preparing"
-            wait_until(lambda: run.done() or len(list(reading.glob("*/blocks/*"))) >= 5)
+            wait_until(lambda: run.done() or len(list(tmp_path.glob(".out.*/blocks/*"))) >= 5)
             victim.kill()
             assert not run.done(), run.exception()
             dataset = run.result()

@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from dhsl_dist.data.config import DataConfig
 from dhsl_dist.preparation.ids import encode_ids, keys_of
 from dhsl_dist.preparation.readers.table import BadValue
 from dhsl_dist.preparation.readers.values import as_times
@@ -83,7 +84,7 @@ def test_keys_are_the_documented_hash(ids):
 @settings(max_examples=60, deadline=None, derandomize=True, database=None)
 @given(st.lists(st.none() | st.text("ab ", max_size=10)))
 def test_encoded_ids_decode_to_the_trimmed_ids(ids):
-    text, codes = encode_ids(pa.array(ids, pa.string()), missing=[])
+    text, codes = encode_ids(pa.array(ids, pa.string()), DataConfig(missing=[]))
     assert text.take(codes).to_pylist() == [(value or "").strip() or None for value in ids]
 
 

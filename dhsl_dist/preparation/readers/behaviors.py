@@ -3,18 +3,15 @@
 from collections.abc import Iterator
 
 from dhsl_dist.data.config import DataConfig
-from dhsl_dist.data.manifest import MAX_BEHAVIORS, behavior_name
+from dhsl_dist.data.manifest import MAX_BEHAVIORS
+from dhsl_dist.data.normalize import BehaviorRules, behavior_name
 from dhsl_dist.errors import require
-
-ONLY_BEHAVIOR = "interaction"  # of a log with no behaviour column
 
 
 def final_names(found: list[str | None], config: DataConfig) -> list[str | None]:
     """Each name after data.rename; None for one that data.keep leaves out."""
-    rename = {behavior_name(old): behavior_name(new) for old, new in config.rename.items()}
-    keep = {behavior_name(name) for name in config.keep}
-    renamed = [name and rename.get(name, name) for name in found]
-    return [name if name in keep or not keep else None for name in renamed]
+    rules = BehaviorRules.from_settings(config.rename, config.keep)
+    return [name and rules.apply(name) for name in found]
 
 
 def unknown_names(found: set[str], config: DataConfig) -> Iterator[str]:

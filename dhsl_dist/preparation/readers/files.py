@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,8 +11,14 @@ import fsspec
 
 from dhsl_dist.data.config import DataConfig
 from dhsl_dist.errors import UserError, require
-from dhsl_dist.preparation.folder import DatasetFolder
 from dhsl_dist.preparation.readers.download import fetch
+from dhsl_dist.safe_text import without_secrets
+from dhsl_dist.storage.atomic import matches
+from dhsl_dist.storage.formats import Format
+from dhsl_dist.storage.formats.checkpoint import CHECKPOINT
+from dhsl_dist.storage.formats.dataset import DATASET
+from dhsl_dist.storage.formats.model import MODEL
+from dhsl_dist.storage.formats.run import RUN
 
 # What the file systems of fsspec call the mark that changes when a file does.
 VERSION_KEYS = ("mtime", "ETag", "etag", "LastModified", "Last-Modified", "last_modified")
@@ -36,8 +43,8 @@ class Inputs(NamedTuple):
         return [*self.events, *self.attributes["user"], *self.attributes["item"]]
 
 
-def find_inputs(config: DataConfig, output: DatasetFolder, report: Callable[[str], None]) -> Inputs:
-    def find(key: str, setting: Any) -> list[InputFile]:
+def find_inputs(config: DataConfig, report: Callable[[str], None]) -> Inputs:
+    def find(setting: Any) -> list[InputFile]:
         if setting is None:
             return []
         found: set[InputFile] = set()
@@ -46,26 +53,27 @@ def find_inputs(config: DataConfig, output: DatasetFolder, report: Callable[[str
             found.update(
                 find_files(fetch(pattern, config.download, report) if published else pattern)
             )
-        files = sorted(file for file in found if not output.wrote(Path(file.url).resolve()))
-        require(files, f"{key} names a prepared dataset, not a log: give that as data.dir")
-        return files
+        return sorted(found)
 
     attributes = {
-        "user": find("data.user_attributes.input", config.user_attributes.input),
-        "item": find("data.item_attributes.input", config.item_attributes.input),
+        "user": find(config.user_attributes.input),
+        "item": find(config.item_attributes.input),
     }
-    return Inputs(find("data.input", config.input), attributes)
+    return Inputs(find(config.input), attributes)
 
 
 def find_files(pattern: str | Path) -> list[InputFile]:
     """The files that one path, glob or URL stands for. There is at least one."""
-    shown = _without_secrets(str(pattern))
+    shown = without_secrets(str(pattern))
     try:
         filesystem, path = fsspec.core.url_to_fs(str(pattern))
         files = [_describe(filesystem, match) for match in _expand(filesystem, path)]
     except (OSError, ImportError, ValueError) as error:
-        raise UserError(f"cannot list {shown}: {error}") from error
+        raise UserError(f"cannot list {shown}: {error}") from None
     require(files, f"no file found at {shown}")
+    is_in = cache(Format.is_in)
+    files = [f for f in files if not (f.is_local and _is_our_output(Path(f.url).resolve(), is_in))]
+    require(files, f"{shown} is dhsl-dist's own output, not a log: a dataset is given as data.dir")
     return files
 
 
@@ -90,8 +98,13 @@ def _describe(filesystem: fsspec.AbstractFileSystem, path: str) -> InputFile:
         if "local" in filesystem.protocol
         else filesystem.unstrip_protocol(path)
     )
-    return InputFile(url, _without_secrets(url), version)
+    return InputFile(url, without_secrets(url), version)
 
 
-def _without_secrets(url: str) -> str:
-    return re.sub(r"(?<=://)[^/]*@|\?.*", "", url) if "://" in url else url
+def _is_our_output(file: Path, is_in: Callable[[Format, Path], bool]) -> bool:
+    """Whether a file belongs to a run, dataset, checkpoint or model, and so is no log."""
+    return any(
+        is_in(kind, folder) and matches(file.relative_to(folder), kind.files)
+        for folder in file.parents[:3]
+        for kind in (RUN, DATASET, CHECKPOINT, MODEL)
+    )

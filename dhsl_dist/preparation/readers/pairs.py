@@ -1,14 +1,15 @@
 """A user's own test file, read in this process by the rules of preparation."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 
 from dhsl_dist.data.config import NO_COLUMN, DataConfig
+from dhsl_dist.data.normalize import behavior_name
 from dhsl_dist.errors import require
-from dhsl_dist.preparation.readers.columns import SIDES, find_roles, simplify
+from dhsl_dist.preparation.readers.columns import SIDES, column_error, find_roles, simplify
 from dhsl_dist.preparation.readers.files import InputFile
 from dhsl_dist.preparation.readers.logs import Log, require_same_roles
 from dhsl_dist.preparation.readers.opening import open_table
@@ -18,7 +19,11 @@ from dhsl_dist.preparation.summary import describe_rows
 
 
 def read_pair_files(
-    files: list[InputFile], config: DataConfig, scratch: Path, report: Callable[[str], None]
+    files: list[InputFile],
+    config: DataConfig,
+    scratch: Path,
+    report: Callable[[str], None],
+    behaviors: Collection[str],
 ) -> pa.Table:
     tables = [open_table(file, config, scratch / str(n)) for n, file in enumerate(files)]
     logs = [
@@ -27,6 +32,8 @@ def read_pair_files(
         if table.stored_columns
     ]
     require_same_roles(logs)
+    for log in logs:
+        _require_no_unread_behaviors(log, config, behaviors)
     tally, batches = Tally(), []
     for log in logs:
         roles = [role for role in (*SIDES, "behavior", "label") if role in log.roles]
@@ -39,6 +46,23 @@ def read_pair_files(
     if tally.skipped:
         report(rows)
     return pa.concat_tables(batches)
+
+
+def _require_no_unread_behaviors(log: Log, config: DataConfig, behaviors: Collection[str]) -> None:
+    """A file with no behaviour column is all of the target behaviour, so its views would be too."""
+    if "behavior" in log.roles or config.columns.behavior == NO_COLUMN:
+        return
+    known = {*behaviors, *map(behavior_name, config.rename)}
+    for position, values in enumerate(log.table.sample()):
+        found = {behavior_name(str(value)) for value in values.drop_null().to_pylist()} - {""}
+        # Small numbers are as likely to be quantities, unless they all are behaviours.
+        words = {name for name in found & known if not name.isdecimal()}
+        if position not in log.roles.values() and (words or (len(found) > 1 and found <= known)):
+            raise column_error(
+                log.table,
+                f"column {log.table.columns[position]!r} seems to hold behaviours",
+                f"data.columns.behavior={position} to read it, or data.columns.behavior=none",
+            )
 
 
 def _settings(table: TableFile, config: DataConfig) -> dict[str, Any]:

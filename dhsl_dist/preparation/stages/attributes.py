@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from dhsl_dist.data.config import AttributesConfig, DataConfig
 from dhsl_dist.errors import UserError, require
-from dhsl_dist.preparation.ids import keys_of, run_starts, trimmed_text
+from dhsl_dist.preparation.ids import keys_of, run_starts, stored_ids
 from dhsl_dist.preparation.readers.columns import column_error, find_column, find_usual, simplify
 from dhsl_dist.preparation.readers.files import InputFile
 from dhsl_dist.preparation.readers.opening import open_table
@@ -96,7 +96,7 @@ def spill_attributes(job: tuple[InputFile, Path], side: str, config: DataConfig)
                 arrays.append(pa.array(np.arange(next_id, next_id + count)))
                 next_id += count
             try:
-                ids = trimmed_text(arrays.pop(), config.missing)
+                ids = stored_ids(arrays.pop(), config)
                 values = np.column_stack([as_numbers(array, config.missing) for array in arrays])
             except BadValue as error:
                 raise UserError(

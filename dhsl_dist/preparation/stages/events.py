@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dhsl_dist.data.config import DataConfig
+from dhsl_dist.data.normalize import ONLY_BEHAVIOR, behavior_name
 from dhsl_dist.errors import UserError
 from dhsl_dist.preparation.ids import as_text, encode_ids, keys_of, trimmed_text
 from dhsl_dist.preparation.readers import behaviors
@@ -99,7 +100,7 @@ class _Batch:
         return events
 
     def _ids(self) -> dict[str, pa.Array]:
-        encoded = {side: encode_ids(self.columns[side], self.config.missing) for side in SIDES}
+        encoded = {side: encode_ids(self.columns[side], self.config) for side in SIDES}
         if self.log.table.has_names:  # files joined by `cat` repeat their header
             is_user_name, is_item_name = (
                 _by_row(pc.equal(ids, self.log.column(side)), codes)
@@ -111,13 +112,13 @@ class _Batch:
     def _behaviors(self) -> pa.Array:
         if "behavior" not in self.columns:
             codes = np.zeros(len(self.kept), np.int32)
-            return pa.DictionaryArray.from_arrays(codes, [behaviors.ONLY_BEHAVIOR])
+            return pa.DictionaryArray.from_arrays(codes, [ONLY_BEHAVIOR])
         encoded = as_text(self._column("behavior")).dictionary_encode(null_encoding="encode")
         codes = encoded.indices.to_numpy()
         spellings = trimmed_text(encoded.dictionary, self.config.missing)
         self._skip("no behaviour", _by_row(spellings.is_null(), codes))
 
-        found = [text and behaviors.behavior_name(text) for text in spellings.to_pylist()]
+        found = [text and behavior_name(text) for text in spellings.to_pylist()]
         names = behaviors.final_names(found, self.config)
         where = f"column {self.log.column('behavior')!r} of {self.log.table.name}"
         behaviors.require_few(set(filter(None, names)), where)

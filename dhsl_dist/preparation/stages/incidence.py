@@ -52,7 +52,7 @@ def write_edges(
 def write_part(table: pa.Table, folder: Path, part: Partition) -> None:
     """Sorted integers are stored as differences, which takes about half the space."""
     deltas = {field.name: "DELTA_BINARY_PACKED" for field in table.schema if field.type == "int32"}
-    with atomically(folder / part.file_name) as draft:
+    with atomically(folder / part.file_name, durable=True) as draft:
         pq.write_table(
             table, draft, ROW_GROUP_ROWS, use_dictionary=["split"], column_encoding=deltas
         )

@@ -16,14 +16,13 @@ from dhsl_dist.preparation.stages.edges import Graph
 from dhsl_dist.preparation.stages.incidence import write_part
 from dhsl_dist.preparation.stages.spill import Partition, gather
 
-# Spellings that tell of ids which went through a spreadsheet or a float column.
-SPELLINGS = {"float": r"^\d+\.0$", "rounded": r"^\d[.,]\d+[eE]\+\d+$"}
+ROUNDED = r"^\d[.,]\d+[eE]\+\d+$"  # a long number after a trip through a spreadsheet
 
 
 @dataclass(frozen=True)
 class WrittenNodes:
     checksum: int
-    spellings: dict[str, str]  # an example of each of SPELLINGS that occurs
+    rounded_id: str | None
 
 
 def write_nodes(
@@ -49,21 +48,14 @@ def write_nodes(
             total += checksum(keys + np.uint64(number), column.view(np.uint32))
     write_part(pa.table(columns), nodes_dir(dataset, f"{side}s"), part)
 
-    rows = {
-        name: pc.index(pc.match_substring_regex(ids, pattern), True).as_py()
-        for name, pattern in SPELLINGS.items()
-    }
-    return WrittenNodes(total, {name: ids[row].as_py() for name, row in rows.items() if row >= 0})
+    row = pc.index(pc.match_substring_regex(ids, ROUNDED), True).as_py()
+    return WrittenNodes(total, ids[row].as_py() if row >= 0 else None)
 
 
 def odd_spellings(side: str, written: list[WrittenNodes]) -> Iterator[str]:
-    """Warnings for ids that were probably damaged before they reached us."""
-    found = {name: example for part in written for name, example in part.spellings.items()}
-    if "rounded" in found:
-        yield f"{side} ids like {found['rounded']} look rounded, which merges different {side}s"
-    if "float" in found:
-        example = found["float"]
-        yield f"{side} ids are text, kept as written: {example} is not the same as {example[:-2]}"
+    """A warning for ids that were probably damaged before they reached us."""
+    if example := next((part.rounded_id for part in written if part.rounded_id), None):
+        yield f"{side} ids like {example} look rounded, which merges different {side}s"
 
 
 def _ids_of(keys: np.ndarray, seen: pa.Array, salt: int) -> pa.Array:

@@ -4,14 +4,14 @@ Partition p of n (a power of two) is the p-th of n equal ranges of keys. A write
 it orders its rows by the top bits of their key, and a reader takes its slice of each file.
 """
 
-import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+
+from dhsl_dist.storage.atomic import replacing
 
 PARTITION_BITS = 12
 MAX_PARTITIONS = 2**PARTITION_BITS
@@ -36,13 +36,10 @@ class Partition(NamedTuple):
         return f"part-{self.number:05d}.parquet"
 
 
-@contextmanager
-def atomically(path: Path) -> Iterator[Path]:
+def atomically(path: Path, durable: bool = False) -> AbstractContextManager[Path]:
     """Lend a name to write to. Dask repeats the task of a lost worker, so no half may be seen."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{uuid.uuid4().hex}.draft")
-    yield draft
-    draft.replace(path)
+    return replacing(path, durable)
 
 
 def save(path: Path, **columns: np.ndarray | pa.Array) -> Path:
