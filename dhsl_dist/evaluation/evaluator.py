@@ -10,13 +10,12 @@ from dhsl_dist.data.dataset_shard import DatasetShard
 from dhsl_dist.data.sides import Sides
 from dhsl_dist.evaluation.config import EvaluationConfig
 from dhsl_dist.evaluation.metrics import Metrics
-from dhsl_dist.evaluation.report import Report, evaluate, evaluate_baselines
+from dhsl_dist.evaluation.report import Report, Result, evaluate, evaluate_baselines
 from dhsl_dist.evaluation.sets import EvaluationSet, HeldOut
 from dhsl_dist.evaluation.snapshot import ObservedEdges, Snapshot
 from dhsl_dist.graph.hypergraph import Hypergraphs
 from dhsl_dist.model.config import ModelConfig
 from dhsl_dist.model.encoder import Encoder
-from dhsl_dist.model.losses.recommendation import Loss
 from dhsl_dist.parallel.keyed import Key
 from dhsl_dist.parallel.world import World
 from dhsl_dist.ranking.head.fit import fit_head
@@ -55,12 +54,16 @@ class Evaluator:
         return fit_head(self.prior, self.data, snapshot.users, snapshot.catalogue, config, key)
 
     def validate(self, snapshot: Snapshot, head: Head) -> Metrics:
-        """The metrics, with the `standard_error` of `evaluation.metric`."""
+        return self._validate(snapshot, head).metrics
+
+    def clearly_better(self, first: tuple[Snapshot, Head], second: tuple[Snapshot, Head]) -> bool:
+        """Whether the first model's `evaluation.metric` is higher by more than noise."""
+        one, other = (self._validate(*model) for model in (first, second))
+        return one.clearly_above(other, self.config.metric)
+
+    def _validate(self, snapshot: Snapshot, head: Head) -> Result:
         on = self._validation_set(self._sample, snapshot)
-        result, metric = evaluate(self.data.world, head, on, self.config.ks), self.config.metric
-        if metric in result.metrics:
-            result.metrics["standard_error"] = result.standard_error(metric)
-        return result.metrics
+        return evaluate(self.data.world, head, on, self.config.ks)
 
     def validate_rules(self, snapshot: Snapshot) -> dict[str, Metrics]:
         on = self._validation_set(self._sample, snapshot)

@@ -11,8 +11,7 @@ from dhsl_dist.parallel.world import World
 from dhsl_dist.ranking.top_k import Lists
 
 Metrics = dict[str, float]
-# These travel with the metrics, and are not shown as such.
-NOT_METRICS = ("users", "threshold", "standard_error")
+NOT_METRICS = ("users", "threshold")  # they travel with the metrics, and are not shown as such
 
 
 def link_metrics(scores: np.ndarray, labels: np.ndarray, threshold: float | None = None) -> Metrics:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dhsl_dist.evaluation.comparison import compare, standard_error
+from dhsl_dist.evaluation.comparison import LEAST_USERS, Z_95, compare
 from dhsl_dist.evaluation.metrics import Metrics, list_metrics, pooled_link_metrics
 from dhsl_dist.evaluation.sets import EvaluationSet
 from dhsl_dist.parallel.world import World
@@ -19,11 +19,17 @@ class Result(NamedTuple):
     by_user: dict[str, np.ndarray]  # the list metrics, for all ranks' users
     positives: int  # among the links
 
-    def standard_error(self, metric: str) -> float:
+    def clearly_above(self, other: "Result", metric: str) -> bool:
+        """For two results on one evaluation set."""
         if metric in self.by_user:
-            return standard_error(self.by_user[metric])
-        # As for a proportion of the positives. For AUROC that is an upper bound.
-        return (self.metrics[metric] * max(0, 1 - self.metrics[metric]) / self.positives) ** 0.5
+            return compare(self.by_user[metric], {"": other.by_user[metric]})["verdict"] == "better"
+        if metric not in self.metrics or self.positives < LEAST_USERS:
+            return False
+        # A link metric has no value for each user. As a proportion of the positives it has this
+        # variance, which for AUROC is an upper bound.
+        ours, theirs = self.metrics[metric], other.metrics[metric]
+        variance = max(0, ours * (1 - ours), theirs * (1 - theirs)) / self.positives
+        return ours - theirs > Z_95 * variance**0.5
 
 
 def evaluate(

@@ -56,8 +56,12 @@ def test_a_few_lucky_users_and_no_hits_at_all_prove_nothing():
     assert "no way to tell" in format_report({"valid": {}, "test": {}, "rules": {}})
 
 
-def test_the_standard_error_of_a_list_metric_and_of_auroc():
+def test_one_result_is_clearly_above_another_only_beyond_noise():
     values = np.random.default_rng(0).random(50)
-    result = Result({"auroc": 0.9}, {"ndcg@20": values}, positives=100)
-    assert result.standard_error("ndcg@20") == pytest.approx(stats.sem(values))
-    assert result.standard_error("auroc") == pytest.approx(0.03)
+    low = Result({"auroc": 0.8}, {"ndcg@20": values}, positives=100)
+    near = Result({"auroc": 0.85}, {"ndcg@20": values[::-1] + 0.02}, positives=100)
+    high = Result({"auroc": 0.9}, {"ndcg@20": values + 0.02}, positives=100)
+    for metric in ("auroc", "ndcg@20"):
+        assert high.clearly_above(low, metric)
+        assert not near.clearly_above(low, metric)
+        assert not low.clearly_above(high, metric)
