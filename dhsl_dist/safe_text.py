@@ -2,10 +2,13 @@
 
 import re
 
-# A password may hold a raw "/", but "host:8080/a@b" is a port and a path.
-USER_AND_PASSWORD = re.compile(r"(?<=://)(?:[^/\s]*|[^/\s:\[]*:(?!\d+/|/)[^\s?]*)@")
-# A query ends at white space, before any closing punctuation, or at the next URL of a chain.
-_QUERY_END = r"""\S*?(?=::\w+://|['"),.:;>\]}]*(?:\s|$))"""
+_HOST = r"(?=(?:\[\S*?\]|[\w.-]*+)(?::\d+)?+(?![:@]\S))"
+_PLAIN_LOGIN = r"[^/\s?]*@"
+_RAW_LOGIN = r"[^/\s:\[]*:(?!\d+[/?]|/)\S*?@"  # a "/" or "?" in the password, which is no port
+LOGIN = re.compile(rf"(?<=://)(?:{_PLAIN_LOGIN}{_HOST}|{_RAW_LOGIN}{_HOST}|{_PLAIN_LOGIN})")
+CHAIN = re.compile(r"::(?=\w+://)")  # as in zip://a.csv::https://host/b.zip
+# A query ends at white space, before any closing punctuation.
+_QUERY_END = r"""\S*?(?=['"),.:;>\]}]*(?:\s|$))"""
 WEB_QUERY = re.compile(rf"(https?://[^\s?#]*)[?#]{_QUERY_END}", re.IGNORECASE)
 NAMED_QUERY = re.compile(rf"\?[\w.%&-]+={_QUERY_END}")  # any other "?" is a glob's
 # C0 and C1 controls, line separators, direction overrides, and undecodable bytes of file names.
@@ -16,7 +19,8 @@ def without_secrets(text: str) -> str:
     """The text with each URL in it stripped of its user, password and query."""
     if "://" not in text and "url: " not in text:  # urllib3 reports "url: /path?token=..."
         return text
-    return NAMED_QUERY.sub("", WEB_QUERY.sub(r"\1", USER_AND_PASSWORD.sub("", text)))
+    links = (LOGIN.sub("", link) for link in CHAIN.split(text))
+    return "::".join(NAMED_QUERY.sub("", WEB_QUERY.sub(r"\1", link)) for link in links)
 
 
 def printable(text: str) -> str:

@@ -24,11 +24,12 @@ def shop(tmp_path_factory):
     """A small prepared shop whose target is `buy`. Its log lies beside it, as events.csv."""
     from support import prepared
 
+    from dhsl_dist.data.config import SplitConfig
     from dhsl_dist.preparation.generate import generate_shop
 
     folder = tmp_path_factory.mktemp("shop")
     log = generate_shop(folder, users=1100, items=300, events=24_000, format="csv")
-    return prepared(log, folder / "data", target="buy")
+    return prepared(log, folder / "data", target="buy", split=SplitConfig(kind="random"))
 
 
 @pytest.fixture(scope="session")

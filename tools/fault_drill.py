@@ -145,14 +145,14 @@ class Drill:
         signs, most_delay = {
             "a step": ([], 0.03),
             "a checkpoint write": (
-                [f"checkpoints/.{saved}.partial", f"checkpoints/{saved}"],
+                [f"checkpoints/.{saved}.*.partial", f"checkpoints/{saved}"],
                 0.005,
             ),
-            "the export": ([".model.partial", "model"], 0.005),
+            "the export": ([".model.*.partial", "model"], 0.005),
         }[moment]
 
         def reached() -> bool:
-            seen = any((run / s).exists() for s in signs) if signs else steps_logged(run) >= step
+            seen = any(any(run.glob(s)) for s in signs) if signs else steps_logged(run) >= step
             return seen or job.poll() is not None
 
         wait_until(reached, moment, every=0.001)

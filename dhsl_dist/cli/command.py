@@ -1,5 +1,6 @@
 """What all commands share: Hydra settings in, and one short message out if the user can fix it."""
 
+import io
 import os
 import re
 import shutil
@@ -77,6 +78,8 @@ def run_command(
         scratch.cleanup()  # now, since `fail` may end the process at once
         fail(message)
 
+    if isinstance(sys.stdout, io.TextIOWrapper):  # an ASCII terminal is no reason to fail
+        sys.stdout.reconfigure(errors="backslashreplace")
     store = ConfigStore.instance()
     store.store(f"{name}_schema", schema)
     for group, group_schema in groups_of(schema).items():

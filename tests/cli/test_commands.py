@@ -5,6 +5,9 @@ import subprocess
 import sys
 from pathlib import Path
 
+import duckdb
+import numpy as np
+import pyarrow as pa
 import pytest
 import torch
 from support import SMALL, command, free_port, losses, metrics, train
@@ -12,6 +15,7 @@ from support import SMALL, command, free_port, losses, metrics, train
 from dhsl_dist.cli import command as plumbing
 from dhsl_dist.errors import UserError
 from dhsl_dist.parallel.world import World
+from dhsl_dist.prepare import PrepareConfig
 from dhsl_dist.training.config import JobConfig
 
 
@@ -66,7 +70,7 @@ def test_all_ranks_fail_with_one_message(tmp_path, override, message):
     assert len(errors) == 1
     assert message in errors[0]
     assert message in done.stderr.partition("Root Cause")[2]  # the end of torchrun's own report
-    assert not list(tmp_path.glob("run/[!.]*"))
+    assert not list(tmp_path.iterdir())
 
 
 @pytest.mark.parametrize(
@@ -92,6 +96,26 @@ def test_a_bad_setting_gets_one_line(monkeypatch, capsys, override, message):
     printed = capsys.readouterr()
     assert (printed.out, printed.err.count("\n")) == ("", 1)
     assert message in printed.err
+
+
+@pytest.mark.parametrize(
+    "allocate",
+    [
+        lambda: np.empty(2**60, np.uint8),
+        lambda: torch.empty(2**60, dtype=torch.uint8),
+        lambda: pa.allocate_buffer(2**60),
+        lambda: duckdb.connect(config={"memory_limit": "1MB"}).execute(
+            "select list(range) from range(9000000)"
+        ),
+    ],
+    ids=["numpy", "torch", "arrow", "duckdb"],
+)
+def test_running_out_of_memory_gets_one_line(monkeypatch, capsys, allocate):
+    monkeypatch.setattr("sys.argv", ["prepare"])
+    with pytest.raises(SystemExit, match="2"):
+        plumbing.run_command("prepare", PrepareConfig, lambda _: allocate())
+    [line] = capsys.readouterr().err.splitlines()
+    assert line.startswith("error: out of memory")
 
 
 @pytest.mark.parametrize("module", ["prepare", "train", "evaluate", "recommend"])

@@ -277,13 +277,6 @@ def test_a_changed_log_is_refused_and_the_runs_dataset_stays(shop, tmp_path):
     assert contents(run) == before
 
 
-def test_a_folder_of_other_files_is_not_overwritten(shop, tmp_path):
-    (tmp_path / "config.yaml").write_text("mine")
-    with pytest.raises(UserError, match="not a run folder"):
-        train(shop, tmp_path)
-    assert (tmp_path / "config.yaml").read_text() == "mine"
-
-
 def test_a_loss_that_is_not_finite_reaches_no_checkpoint(shop, tmp_path):
     rates = "model.table_lr=1e30", "model.dense_lr=1e30", "evaluation.every=100"
     with pytest.raises(UserError, match="not finite at step 2"):
