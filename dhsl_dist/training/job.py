@@ -83,6 +83,8 @@ def _finish(
     recycling.release()
     ending = "Validation stopped improving" if trainer.out_of_patience else "Finished"
     log(f"{ending} at step {progress.step}; the best model is from step {progress.best_step}.")
+    if progress.step and progress.best_step == 0:
+        log("Training made the model clearly worse, so try a lower model.table_lr.")
     with trainer.timed("evaluation"):
         report = trainer.evaluator.report(best.encoder, best.tables, best.head, graphs)
     del graphs
@@ -95,5 +97,5 @@ def _finish(
         trainer.logger.finish(progress.step, storable(config), report, *sample)
         write_text(run.metrics, json.dumps(report | steps, indent=2))
         log(f"Seconds spent: {trainer.timed}.")
-        log(format_report(report))
         log(f'The model is in {run.model}: Recommender.load("{run.path}")')
+        log(format_report(report))

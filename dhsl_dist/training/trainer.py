@@ -8,6 +8,7 @@ from dhsl_dist.data.dataset_shard import DatasetShard
 from dhsl_dist.evaluation.evaluator import Evaluator
 from dhsl_dist.evaluation.metrics import Metrics
 from dhsl_dist.evaluation.snapshot import Snapshot
+from dhsl_dist.ranking.scorer import Head
 from dhsl_dist.training.best import Best
 from dhsl_dist.training.checkpoint.state import Progress
 from dhsl_dist.training.checkpoint.store import Checkpoint, Checkpoints
@@ -61,7 +62,7 @@ class Trainer:
                 self._validate()
             if step % config.checkpoint.every == 0:
                 self._save()
-        if progress.judged_step != progress.step:  # resumed with no steps left to do
+        if progress.validated_step != progress.step:  # resumed with no steps left to do
             self._validate()
         self._save()
         return True
@@ -91,15 +92,30 @@ class Trainer:
             if metrics := self.evaluator.validate(snapshot, head):
                 self._record(snapshot, metrics)
         value = metrics.get(self.config.evaluation.metric)
-        progress.judged_step, self._saved = progress.step, None
+        if not progress.step:
+            progress.start_value = value
+        # Patience counts from the best trained model: the start can lead by chance.
+        first = not progress.validated_step
+        progress.validated_step, self._saved = progress.step, None
         # An extra validation at the last step must not end a continued run any sooner.
         progress.stale += progress.step % self.config.evaluation.every == 0
-        # The start only begins the curve: on a small validation set it can win by chance.
-        if value is None or not progress.best_step or value > (progress.best_value or 0):
+        if value is None or first or value > (progress.best_value or 0):
             progress.best_value, progress.stale = value, 0
-        if value is None or self.config.evaluation.matches(value, progress.best_value or 0):
+        if value is None or (
+            self.config.evaluation.matches(value, progress.best_value or 0)
+            and not self._start_is_clearly_better(value, snapshot, head)
+        ):
             progress.best_step = progress.step
             self.best.keep(*network.served, head)
+
+    def _start_is_clearly_better(self, value: float, snapshot: Snapshot, head: Head) -> bool:
+        """Whether the model of step 0 is still the best, and beats this one by more than noise."""
+        if self.progress.best_step != 0 or value >= (self.progress.start_value or 0):
+            return False
+        best, graphs = self.best, self.learner.network.graphs
+        with self.timed("evaluation"):
+            start = self.evaluator.training.encode(best.encoder, best.tables, graphs)
+            return self.evaluator.clearly_better((start, best.head), (snapshot, head))
 
     def _record(self, snapshot: Snapshot, metrics: Metrics) -> None:
         step, evaluation = self.progress.step, self.config.evaluation

@@ -14,8 +14,11 @@ from support import command_line, losses, metrics, on_ranks, prepared, train, tr
 from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
 from tensorboard.util.tensor_util import make_ndarray
 
+from dhsl_dist.cli.command import job_settings
 from dhsl_dist.data.config import SplitConfig
 from dhsl_dist.errors import UserError
+from dhsl_dist.evaluation.evaluator import Evaluator
+from dhsl_dist.training import job
 from dhsl_dist.training.stopping import StopRequest
 
 NEWEST = "checkpoints/step-000000016"
@@ -218,16 +221,16 @@ def test_a_damaged_checkpoint_is_named_and_the_one_before_is_used(shop, whole, c
 
 def test_a_checkpoint_of_a_later_release_is_refused_and_left_alone(shop, copy):
     index = copy / NEWEST / "checkpoint.json"
-    index.write_text(json.dumps({"format": "dhsl-dist checkpoint", "format_version": 2}))
+    index.write_text(json.dumps({"format": "dhsl-dist checkpoint", "format_version": 99}))
     before = contents(copy)
-    with pytest.raises(UserError, match="format version 2 and this release reads up to 1"):
+    with pytest.raises(
+        UserError, match=r"format version 99 and this release reads up to .*: upgrade"
+    ):
         train(shop, copy, *JOB, ranks=2)
     assert contents(copy) == before
 
 
 def _train_with_no_space_on_rank_1(world, settings):
-    from dhsl_dist.cli.command import job_settings
-    from dhsl_dist.training import job
     from dhsl_dist.training.checkpoint import store
 
     def refuse(path):
@@ -302,6 +305,37 @@ def test_the_last_model_within_a_hundredth_of_the_best_list_is_kept(shop, tmp_pa
     highest = max(curve, key=curve.get)
     assert report["steps"] == highest + 8
     assert report["best_step"] == max(s for s, v in curve.items() if v >= 0.99 * curve[highest])
+
+
+def test_a_start_that_is_clearly_better_than_every_later_model_is_kept(shop, tmp_path):
+    ruinous = *MODEL, "model.table_lr=100", "model.head=false", "evaluation.every=2"
+    train(shop, tmp_path, *ruinous, "train.steps=2", ranks=2)
+    assert "clearly worse" in train_saying(shop, tmp_path, *ruinous, "train.steps=4")
+    start, *later = (value for _, value in curves(tmp_path)["valid/ndcg@20"])
+    assert metrics(tmp_path)["best_step"] == 0
+    assert metrics(tmp_path)["valid"]["ndcg@20"] == pytest.approx(start, rel=1e-3)
+    assert start > max(later)
+
+
+def _train_with_a_lucky_start(world, settings):
+    validate, luck = Evaluator.validate, [0.001]
+
+    def lucky(*arguments):
+        found = validate(*arguments)
+        return found | {"ndcg@20": found["ndcg@20"] + (luck.pop() if luck else 0)}
+
+    Evaluator.validate = lucky
+    job.train(job_settings(*settings), world, lambda _: None)
+
+
+def test_a_start_that_leads_within_noise_gives_way(shop, tmp_path):
+    frozen = "model.table_lr=1e-30", "model.dense_lr=1e-30", "train.steps=1"
+    on_ranks(
+        1, _train_with_a_lucky_start, (f"data.dir={shop}", f"run.dir={tmp_path}", *MODEL, *frozen)
+    )
+    (_, start), (_, later) = curves(tmp_path)["valid/ndcg@20"]
+    assert start > later
+    assert metrics(tmp_path)["best_step"] == 1
 
 
 def test_a_run_with_nothing_held_out_exports_its_last_model(shop, tmp_path):

@@ -5,11 +5,18 @@
   `rename_keys`. Map a new tensor to None, and it keeps the value that it was created with.
 """
 
-from dhsl_dist.storage.formats import Format
+from dhsl_dist.storage.formats import Fields, Format, rename_keys
+
+
+def _add_start_value(fields: Fields) -> None:
+    progress = fields["progress"]
+    rename_keys(progress, "judged_step", "validated_step")
+    progress["start_value"] = progress["best_value"] if progress["best_step"] == 0 else None
+
 
 CHECKPOINT = Format(
     "dhsl-dist checkpoint",
     "checkpoint.json",
     files=("checkpoint.json", "rank-*.safetensors"),
-    migrations=(),
+    migrations=(_add_start_value,),
 )

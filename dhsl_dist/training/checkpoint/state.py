@@ -12,9 +12,10 @@ from dhsl_dist.parallel.shard import Shard
 class Progress:
     step: int = 0  # optimizer steps done; the next one's number is also its pacing step
     best_step: int | None = None
-    best_value: float | None = None  # the highest of evaluation.metric; best_step's ties with it
+    best_value: float | None = None  # the highest of evaluation.metric after step 0
     stale: int = 0  # scheduled validations since the highest
-    judged_step: int | None = None  # of the latest validation
+    validated_step: int | None = None  # of the latest validation
+    start_value: float | None = None  # evaluation.metric at step 0
 
 
 @dataclass
