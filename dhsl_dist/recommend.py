@@ -13,9 +13,11 @@ from dhsl_dist.cli.ranks import run_on_ranks
 from dhsl_dist.errors import UserError, require, require_range
 from dhsl_dist.parallel.world import World
 from dhsl_dist.serving.ids import as_text
-from dhsl_dist.serving.output import open_output
+from dhsl_dist.serving.output import lists_file, open_output
 from dhsl_dist.serving.recommender import Recommender
+from dhsl_dist.serving.stored import StoredModel
 from dhsl_dist.training.config import FinishedRun
+from dhsl_dist.training.run_folder import RunFolder
 
 BATCH_ROWS = 2**17
 SECONDS_BETWEEN_LOG_LINES = 30
@@ -38,11 +40,17 @@ class RecommendConfig:
 
 
 def main(config: RecommendConfig, world: World) -> None:
-    model = Recommender.load(config.run.dir)
+    run, output = RunFolder(config.run.dir), None
+    if config.output and world.is_main:
+        inputs = [config.users_file, config.allowed_file, *run.input_files()]
+        output = lists_file(config.output, inputs)
+    stored = StoredModel.read(run.path)
+    model = Recommender(stored)
     users = _read_ids(config.users_file) if config.users_file else config.users
     users = model.users if users is None else as_text(users)
     allowed = _read_ids(config.allowed_file) if config.allowed_file else None
     world.connect(config.run.timeout)
+    stored.require_on_all_ranks(world)
 
     def lists(batch: Any) -> pa.Table:
         return model.recommend(
@@ -52,8 +60,8 @@ def main(config: RecommendConfig, world: World) -> None:
     size = max(1, BATCH_ROWS // config.k)
     with ExitStack() as stack:
         if world.is_main:
-            write = stack.enter_context(open_output(config.output, lists([]).schema))
-        progress = stack.enter_context(_progress(len(users), world.is_main and bool(config.output)))
+            write = stack.enter_context(open_output(output, lists([]).schema))
+        progress = stack.enter_context(_progress(len(users), output is not None))
         for first in range(0, len(users), size * world.size):
             start = first + size * world.rank
             for part in world.collect_bytes(_serialized(lists(users[start : start + size]))):

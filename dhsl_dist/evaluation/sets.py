@@ -3,12 +3,14 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import torch
 from torch import Tensor
 
 from dhsl_dist.data.dataset_shard import DatasetShard
+from dhsl_dist.data.normalize import UNKNOWN, find_rows, plain_ids
 from dhsl_dist.data.pairs import Pairs
 from dhsl_dist.errors import require
 from dhsl_dist.evaluation.snapshot import Snapshot
@@ -17,7 +19,6 @@ from dhsl_dist.parallel.shard import Shard
 from dhsl_dist.parallel.world import World
 from dhsl_dist.ranking.catalogue import Catalogue
 from dhsl_dist.ranking.inputs import Users
-from dhsl_dist.serving.ids import UNKNOWN, IdIndex
 from dhsl_dist.serving.stored import StoredModel
 
 
@@ -63,30 +64,37 @@ def from_test_file(
     """The ranks divide the file's users. Rows with a `label` of 0 count only as links."""
     target = model.head.roles.target
     if target is not None and "behavior" in test.column_names:
-        test = test.filter(pc.field("behavior") == model.behaviors[target])
+        test = test.filter(
+            find_rows(test["behavior"].combine_chunks(), pa.array(model.behaviors)) == target
+        )
     if "label" not in test.column_names:
         test = test.append_column("label", pa.repeat(1, len(test)))
     require(
         pc.sum(test["label"]).as_py(), "the test file has no positive row of the target behaviour"
     )
-    names = pc.unique(test["user"]).sort()
-    shard, all_rows = Shard(world, len(names)), len(test)
-    names = names.slice(shard.start, len(shard))
-    test = test.filter(pc.field("user").isin(names))
-    rows = IdIndex("user", model.user_ids).find(names.to_pylist())
-    user = torch.tensor(pc.index_in(test["user"], names).to_numpy(), dtype=torch.int32)
-    item = IdIndex("item", model.item_ids).find(test["item"].to_pylist())
+    user, item = (
+        _numbers(test["user"], model.user_ids.ids),
+        _numbers(test["item"], model.item_ids.ids),
+    )
     label = torch.tensor(test["label"].to_numpy()) > 0
-
-    known = (rows[user] != UNKNOWN) & (item != UNKNOWN)
-    if lacking := all_rows - world.count(int(known.sum())):
+    known = (user < len(model.user_ids)) & (item < len(model.item_ids))
+    if lacking := int((~known).sum()):
         log(
-            f"{lacking:,} of {all_rows:,} rows have a user or item that the model lacks. Such a "
+            f"{lacking:,} of {len(test):,} rows have a user or item that the model lacks. Such a "
             "user gets popular items, such an item is a miss, and link metrics leave both out."
         )
-    # An unknown item gets an id past the catalogue: it is relevant, and no list can hold it.
-    other = torch.tensor(pc.index_in(test["item"], pc.unique(test["item"])).to_numpy())
-    item = torch.where(item == UNKNOWN, other + len(model.item_ids), item).int()
-    relevant = Pairs.merge([Pairs(user, item, torch.ones_like(item))[label]])
-    links = user[known], item[known], label[known]
-    return EvaluationSet(Catalogue(model.items), model.users_at(rows), relevant, links)
+    rows, place = user.unique(return_inverse=True)
+    shard = Shard(world, len(rows))
+    rows, place = rows[shard.start : shard.stop], (place - shard.start).int()
+    own = (place >= 0) & (place < len(shard))
+    users = model.users_at(rows.masked_fill(rows >= len(model.user_ids), UNKNOWN))
+    relevant = Pairs.merge([Pairs(place, item, torch.ones_like(item))[own & label]])
+    links = place[own & known], item[own & known], label[own & known]
+    return EvaluationSet(Catalogue(model.items), users, relevant, links)
+
+
+def _numbers(column: pa.ChunkedArray, stored: pa.Array) -> Tensor:
+    """Each id's row in the model. Those that it lacks are numbered on from its last."""
+    ids = column.cast(pa.large_string()).combine_chunks()
+    rows, others = find_rows(ids, stored), plain_ids(ids).dictionary_encode().indices.to_numpy()
+    return torch.from_numpy(np.where(rows == UNKNOWN, others + len(stored), rows))

@@ -1,36 +1,70 @@
 """Events that came after training, and what they make of their users."""
 
+from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import torch
 import torch.nn.functional as F
 
-from dhsl_dist.data.manifest import behavior_name
+from dhsl_dist.data.normalize import UNKNOWN, IdRows, plain_id
 from dhsl_dist.data.pairs import Pairs
 from dhsl_dist.errors import UserError, require
 from dhsl_dist.ranking.head.features import profiles
 from dhsl_dist.ranking.inputs import Nodes, Users, degrees
-from dhsl_dist.serving.ids import IdIndex, as_text
+from dhsl_dist.serving.ids import as_text, as_values
 from dhsl_dist.serving.stored import StoredModel
 
 
-def read_events(events: Any, users: list[str], items: IdIndex, behaviors: list[str]) -> Pairs:
+def read_events(events: Any, users: list[str], model: StoredModel) -> Pairs:
     """The events of `users`, by each one's place in that list."""
-    try:
-        table = pa.table(events)
-    except (TypeError, ValueError) as error:
-        raise UserError(f"events must be a table, DataFrame or dict of columns: {error}") from error
-    needed = ["user", "item", "behavior"][: 2 if len(behaviors) == 1 else 3]
-    require(set(needed) <= set(table.column_names), f"events need the columns {', '.join(needed)}")
-    item = items.require(table["item"])
-    bits = torch.ones_like(item)
-    if "behavior" in needed:
-        names = IdIndex(f"behaviour (the model has {', '.join(behaviors)})", pa.array(behaviors))
-        bits <<= names.require(map(behavior_name, as_text(table["behavior"])))
-    actors = as_text(table["user"])
-    index = IdIndex("user", pa.array(list(dict.fromkeys(actors)), pa.string()))
-    return Pairs.merge([Pairs(index.find(actors), item, bits)]).of_users(index.find(users))
+    columns = _columns(events, model)
+    item, bits = columns["item"], _behavior_bits(columns, model)
+    kept = np.flatnonzero(bits).tolist()  # as in training, `data.keep` leaves out the others
+    actors = as_text([columns["user"][row] for row in kept])
+
+    def identities(names: list[str]) -> list[int | str]:
+        rows = model.user_ids.rows(names).tolist()
+        return [plain_id(n) if row == UNKNOWN else row for n, row in zip(names, rows, strict=True)]
+
+    numbers: dict[int | str, int] = {}
+    user = [numbers.setdefault(actor, len(numbers)) for actor in identities(actors)]
+    asked = [numbers.get(name, UNKNOWN) for name in identities(users)]
+    rows = model.item_ids.require([item[row] for row in kept])
+    found = Pairs(torch.tensor(user, dtype=torch.int32), rows, torch.from_numpy(bits[kept]))
+    return Pairs.merge([found]).of_users(torch.tensor(asked, dtype=torch.int32))
+
+
+def _columns(events: Any, model: StoredModel) -> dict[str, list[Any]]:
+    # Arrow would refuse a column with an id past 64 bits, or with both text and numbers.
+    if not isinstance(events, Mapping) and not hasattr(events, "columns"):
+        try:
+            events = pa.table(events)
+        except (TypeError, ValueError) as error:
+            raise UserError(f"events must be a table, DataFrame or dict: {error}") from error
+    present = set(getattr(events, "column_names", getattr(events, "columns", events)))
+    needed = ["user", "item"]
+    if len(model.behaviors) > 1 or (model.behavior_rules.keep and "behavior" in present):
+        needed.append("behavior")
+    require(set(needed) <= present, f"events need the columns {', '.join(needed)}")
+    columns = {name: as_values(events[name]) for name in needed}
+    require(len(set(map(len, columns.values()))) == 1, "the columns of events differ in length")
+    return columns
+
+
+def _behavior_bits(columns: dict[str, list[Any]], model: StoredModel) -> np.ndarray:
+    if "behavior" not in columns:
+        return np.ones(len(columns["item"]), np.int32)
+    known, bits = IdRows(model.behaviors), {}
+    for raw in dict.fromkeys(columns["behavior"]):
+        name = model.behavior_rules.apply(raw)
+        if name is not None and known.row(name) == UNKNOWN:
+            raise UserError(
+                f"unknown behaviour (the model has {', '.join(model.behaviors)}): {name!r}"
+            )
+        bits[raw] = 0 if name is None else 1 << known.row(name)
+    return np.array([bits[raw] for raw in columns["behavior"]], np.int32)
 
 
 def with_events(model: StoredModel, users: Users, new: Pairs) -> Users:

@@ -2,7 +2,7 @@
 
 import json
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -13,24 +13,47 @@ from pyarrow import csv
 
 from dhsl_dist.errors import require
 from dhsl_dist.storage.atomic import replacing
+from dhsl_dist.storage.paths import local_path, output_file
 
+COLUMNS = ["user", "item", "rank", "score", "source"]
 FORMULA = r"^\s*[=+\-@]|^[\t\r]"
 NUMBER = r"^-\d+$"
 
 
+def lists_file(output: str, inputs: Iterable[str | None]) -> Path:
+    """Where lists may be written. The only file that they replace is one of earlier lists."""
+    path = local_path("output", output)
+    if not path.is_dir():
+        require(
+            path.suffix.lower() in (".parquet", ".csv"),
+            f"output must end in .parquet or .csv, not {path.name}",
+        )
+        path.parent.mkdir(parents=True, exist_ok=True)
+    path = output_file("output", output, inputs)
+    require(
+        not path.exists() or not path.stat().st_size or _columns_of(path)[:5] == COLUMNS,
+        f"output={output} exists and holds no earlier lists: remove it, or choose another file",
+    )
+    return path
+
+
+def _columns_of(path: Path) -> list[str]:
+    try:
+        return pq.read_schema(path).names
+    except pa.ArrowException:
+        with path.open(encoding="utf-8-sig", errors="replace") as file:
+            return file.readline(1000).strip().replace('"', "").split(",")
+
+
 @contextmanager
-def open_output(output: str | None, schema: pa.Schema) -> Iterator[Callable[[pa.Table], None]]:
+def open_output(path: Path | None, schema: pa.Schema) -> Iterator[Callable[[pa.Table], None]]:
     """Gives the function that writes a batch. A file appears only once it is complete."""
-    if output is None:
+    if path is None:
         print("\t".join(schema.names))
         yield _print_rows
         return
-    path = Path(output).expanduser()
-    kind = path.suffix.lower()
-    require(kind in (".parquet", ".csv"), f"output must end in .parquet or .csv, not {path.name}")
-    path.parent.mkdir(parents=True, exist_ok=True)
     with replacing(path) as draft:
-        if kind == ".parquet":
+        if path.suffix.lower() == ".parquet":
             with pq.ParquetWriter(draft, schema) as writer:
                 yield writer.write_table
         else:
@@ -51,8 +74,12 @@ def _defused(table: pa.Table) -> pa.Table:
 
 
 def _print_rows(table: pa.Table) -> None:
+    encoding = sys.stdout.encoding or "utf-8"
+
     def shown(id_: str) -> str:
-        return id_ if id_.isprintable() else json.dumps(id_)  # no tabs or terminal escapes
+        """JSON's escapes for tabs, terminal controls, and what the terminal's encoding lacks."""
+        encodable = id_.encode(encoding, "replace").decode(encoding) == id_
+        return id_ if encodable and id_.isprintable() else json.dumps(id_)
 
     sys.stdout.writelines(
         f"{shown(user)}\t{shown(item)}\t{rank}\t{score:.4f}\t{source}\n"

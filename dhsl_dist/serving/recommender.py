@@ -12,43 +12,44 @@ import pyarrow as pa
 import torch
 import torch.nn.functional as F
 
+from dhsl_dist.data.normalize import UNKNOWN
 from dhsl_dist.data.pairs import ANY_BEHAVIOR, Pairs
-from dhsl_dist.errors import require
+from dhsl_dist.errors import UserError, require
 from dhsl_dist.ranking.catalogue import Catalogue
 from dhsl_dist.ranking.scorer import Scorer
 from dhsl_dist.ranking.top_k import Factors, Lists, top_k
 from dhsl_dist.serving.events import read_events, with_events
-from dhsl_dist.serving.ids import UNKNOWN, IdIndex, Ids, as_text
+from dhsl_dist.serving.ids import IdIndex, Ids, as_text
 from dhsl_dist.serving.stored import StoredModel
+from dhsl_dist.storage.paths import local_path
 
 SOURCES = pa.array(["model", "events", "popular"])
 TRAINED, FOLDED_IN, POPULAR = range(3)
 
 
 class Recommender:
-    """Ids are text; integers are accepted and mean their decimal text."""
+    """Ids are text, read as in training: outer spaces go, and a whole number means its digits."""
 
     def __init__(self, model: StoredModel) -> None:
         self._model, self._scorer = model, Scorer.of(model.head, Catalogue(model.items))
-        self._users, self._items = IdIndex("user", model.user_ids), IdIndex("item", model.item_ids)
 
     @classmethod
     def load(cls, path: str | PathLike[str]) -> "Recommender":
         """From a run folder or its model/ folder."""
-        return cls(StoredModel.read(Path(path).expanduser()))
+        return cls(StoredModel.read(local_path("the model", Path(path))))
 
     @property
-    def users(self) -> pa.Array:
+    def users(self) -> IdIndex:
         return self._model.user_ids
 
     @property
-    def items(self) -> pa.Array:
+    def items(self) -> IdIndex:
         return self._model.item_ids
 
     @torch.inference_mode()
     def score(self, users: Ids, items: Ids) -> np.ndarray:
         """One score for each pair, higher for likelier. Nothing is masked."""
-        user, item = self._users.require(users), self._items.require(items)
+        user, item = self.users.require(users), self.items.require(items)
         require(len(user) == len(item), f"{len(user)} users and {len(item)} items do not pair up")
         rows, place = user.unique(return_inverse=True)
         return self._scorer.score(self._model.users_at(rows), place, item).numpy()
@@ -74,10 +75,10 @@ class Recommender:
         model, names, k = self._model, as_text(users), self._length(k)
         require(not (keep_seen and only_new), "set keep_seen or only_new, not both")
         exclude = 0 if keep_seen else ANY_BEHAVIOR if only_new else model.head.roles.target_bits
-        rows = self._users.find(names)
+        rows = self.users.rows(names)
         batch, source = model.users_at(rows), np.where(rows.numpy() == UNKNOWN, POPULAR, TRAINED)
         if events is not None:
-            new = read_events(events, names, self._items, model.behaviors)
+            new = read_events(events, names, model)
             batch = with_events(model, batch, new)
             source[new.user.numpy()] = FOLDED_IN
         lists = self._restricted(self._scorer, allowed).top_k(batch, k, exclude)
@@ -88,7 +89,7 @@ class Recommender:
     def similar_items(self, items: Ids, k: int = 10, *, allowed: Ids | None = None) -> pa.Table:
         """Up to k rows for each item: item, similar, rank (from 1) and score, which is a cosine."""
         names, k = as_text(items), self._length(k)
-        rows, scorer = self._items.require(names), self._restricted(self._cosines, allowed)
+        rows, scorer = self.items.require(names), self._restricted(self._cosines, allowed)
         itself = Pairs(torch.arange(len(rows), dtype=torch.int32), rows, torch.ones_like(rows))
         lists = top_k(Factors(*(table[rows] for table in scorer.factors)), itself, scorer.blocks, k)
         return pa.table(self._columns(names, lists), names=["item", "similar", "rank", "score"])
@@ -98,7 +99,7 @@ class Recommender:
         return min(int(k), len(self.items))
 
     def _restricted(self, scorer: Scorer, allowed: Ids | None) -> Scorer:
-        return scorer if allowed is None else scorer.restricted(self._items.require(allowed))
+        return scorer if allowed is None else scorer.restricted(self.items.require(allowed))
 
     @cached_property
     def _cosines(self) -> Scorer:
@@ -106,10 +107,11 @@ class Recommender:
         return replace(self._scorer, factors=Factors(unit, unit.new_zeros(len(unit))))
 
     def _columns(self, names: list[str], lists: Lists) -> list[pa.Array]:
-        owners, items = (
-            _take(pa.array(names, pa.string()), lists.user),
-            _take(self.items, lists.item),
-        )
+        try:
+            owners = _take(pa.array(names, self.users.ids.type), lists.user)
+        except UnicodeEncodeError as error:
+            raise UserError(f"an id is not valid Unicode text: {error.object!r}") from None
+        items = _take(self.items.ids, lists.item)
         return [owners, items, pa.array(lists.rank.astype(np.int32)), pa.array(lists.score)]
 
 

@@ -1,5 +1,6 @@
 """Write the exported model. Each rank writes its own rows."""
 
+import json
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,7 +11,9 @@ from dhsl_dist.evaluation.snapshot import Snapshot
 from dhsl_dist.ranking.fold_in import fit_fold_in
 from dhsl_dist.ranking.head.features import profiles
 from dhsl_dist.ranking.head.linear import LinearHead
-from dhsl_dist.serving.stored import write_description, write_items, write_users
+from dhsl_dist.serving.folder import sha256
+from dhsl_dist.serving.stored import encode_items, encode_users, write_description
+from dhsl_dist.storage.atomic import sync
 from dhsl_dist.training.together import writing_together
 
 PROJECTOR_ITEMS = 2000
@@ -19,12 +22,20 @@ FOLD_IN_USERS = 200_000
 
 def export(snapshot: Snapshot, head: LinearHead, folder: Path) -> None:
     data, nodes, fold_in = snapshot.observed.data, snapshot.nodes, _fit_fold_in(snapshot)
-    rank = data.world.rank
-    with writing_together(data.world, folder) as draft:
-        write_users(draft, rank, data.read_ids("users"), nodes.users, snapshot.observed.pairs)
-        write_items(draft, rank, data.read_ids("items"), nodes.items, head)
-        if data.world.is_main:
-            write_description(draft, data.manifest, head, fold_in)
+    world, name = data.world, f"part-{data.world.rank:05d}.parquet"
+    parts = {
+        f"users/{name}": encode_users(data.read_ids("users"), nodes.users, snapshot.observed.pairs),
+        f"items/{name}": encode_items(data.read_ids("items"), nodes.items, head),
+    }
+    sums = world.texts(json.dumps({path: sha256(content) for path, content in parts.items()}))
+    with writing_together(world, folder) as draft:
+        for path, content in parts.items():
+            (draft / path).parent.mkdir(exist_ok=True)
+            (draft / path).write_bytes(content)
+            sync(draft / path)
+        if world.is_main:
+            files = {path: found for text in sums for path, found in json.loads(text).items()}
+            write_description(draft, data.manifest, head, fold_in, files)
 
 
 def _fit_fold_in(snapshot: Snapshot) -> Tensor:

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from scipy import stats
-from support import metrics
+from support import metrics, prepared, train_saying
 
 from dhsl_dist.evaluation.comparison import compare, conclusion
 from dhsl_dist.evaluation.report import Result
@@ -19,6 +19,15 @@ def test_training_scores_above_both_baselines(finished_run):
     assert report["test"]["ndcg@10"] > 3 * report["rules"]["test"]["popularity"]["ndcg@10"]
     last_line = format_report(report).splitlines()[-1]
     assert "the best simple baseline (history): test ndcg@10" in last_line
+
+
+def test_training_beats_the_best_baseline_where_tastes_differ(tmp_path):
+    user = np.arange(200).repeat(12)
+    item = user % 4 * 25 + np.random.default_rng(0).integers(25, size=len(user))
+    log = tmp_path / "log.csv"
+    np.savetxt(log, np.stack([user, item], 1), "%d", ",", header="user,item", comments="")
+    said = train_saying(prepared(log, tmp_path / "data"), tmp_path / "run", "train.steps=3")
+    assert "The model beats the best simple baseline (popularity): test ndcg@10" in said
 
 
 @pytest.mark.parametrize(

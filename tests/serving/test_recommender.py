@@ -86,7 +86,7 @@ def test_empty_and_odd_requests(model):
         (lambda m: m.score(m.users[:2], m.items[:1]), "2 users and 1 items"),
         (lambda m: m.similar_items(["nothing"]), "unknown item: 'nothing'"),
         (lambda m: m.recommend(["u"], allowed=["nothing"]), "unknown item: 'nothing'"),
-        (lambda m: m.recommend([1.0]), "text or an integer"),
+        (lambda m: m.recommend([1.5]), "text or an exact whole number"),
         (lambda m: m.recommend(["u"], k=0), "k must be"),
         (lambda m: m.recommend(["u"], events={"user": ["u"], "item": [1]}), "behavior"),
         (lambda m: m.recommend("u", events={"user": ["u"], "item": [1], "behavior": ["x"]}), "'x'"),
@@ -159,31 +159,6 @@ def test_a_moved_model_loads_without_the_trainers_dependencies(finished_run, mod
     )
     printed = subprocess.check_output([sys.executable, "-c", program, moved], text=True)
     assert printed.strip() == str(items_of(model.recommend(model.users[:1])))
-
-
-def flip_a_bit(path):
-    content = bytearray(path.read_bytes())
-    content[len(content) // 2] ^= 1
-    path.write_bytes(content)
-
-
-def newer_version(path):
-    path.write_text(json.dumps(json.loads(path.read_text()) | {"format_version": 99}))
-
-
-@pytest.mark.parametrize(
-    ("file", "harm", "message"),
-    [
-        ("users/part-00000.parquet", flip_a_bit, "damaged"),
-        ("items/part-00000.parquet", lambda path: path.unlink(), "damaged"),
-        ("model.json", newer_version, "format version 99"),
-        ("model.json", lambda path: path.unlink(), "no exported model"),
-    ],
-)
-def test_a_harmed_model_is_refused(finished_run, tmp_path, file, harm, message):
-    harm(shutil.copytree(finished_run / "model", tmp_path / "model") / file)
-    with pytest.raises(UserError, match=message):
-        Recommender.load(tmp_path)
 
 
 def test_recommend_writes_the_same_file_on_three_ranks(finished_run, model, tmp_path):

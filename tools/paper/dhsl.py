@@ -12,7 +12,6 @@ import torch
 from dhsl_dist.cli.command import job_settings
 from dhsl_dist.evaluation.metrics import Metrics
 from dhsl_dist.parallel.world import World
-from dhsl_dist.serving.ids import IdIndex
 from dhsl_dist.serving.recommender import Recommender
 from dhsl_dist.serving.stored import StoredModel
 from dhsl_dist.training.run_folder import RunFolder
@@ -45,8 +44,8 @@ def run_dhsl(
         train(config, _world(), lambda _: None)
         report = json.loads(RunFolder(Path(scratch)).metrics.read_text())
         model = StoredModel.read(Path(scratch))
-    users = model.users.take(IdIndex("user", model.user_ids).require(test.user))
-    items = model.items.take(IdIndex("item", model.item_ids).require(test.item))
+    users = model.users.take(model.user_ids.require(test.user))
+    items = model.items.take(model.item_ids.require(test.item))
     # The exported vectors end in a 1 for users, and in the head's popularity term for items.
     bias = model.head.item_factors(items).bias
     products = torch.column_stack([users.embeddings * items.embeddings, bias])

@@ -1,6 +1,6 @@
 """The training edges that are set aside to fit the head. No graph or feature may see them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from torch import Tensor
 
@@ -25,7 +25,8 @@ def set_aside(data: DatasetShard, model: ModelConfig, key: Key) -> TrainingShard
     aside = (draws < threshold(fraction)) * target
     whole = (draws < threshold(fraction * config.hide_history)) & (pairs.behaviors & target != 0)
     aside = aside.masked_fill_(whole, ANY_BEHAVIOR).int()
-    return TrainingShard(**dict(vars(data), train=_keep(pairs, ~aside), head=_keep(pairs, aside)))
+    remaining = replace(data, train=_keep(pairs, ~aside))
+    return TrainingShard(**vars(remaining), head=_keep(pairs, aside))
 
 
 def _keep(pairs: Pairs, bits: Tensor) -> Pairs:

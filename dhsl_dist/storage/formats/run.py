@@ -12,6 +12,18 @@ from omegaconf import OmegaConf
 from dhsl_dist.nested import flatten
 from dhsl_dist.storage.formats import Fields, Format
 
+CONSTANTS_OF_VERSION_1 = {
+    "evaluation.tie": 0.01,
+    "model.head_fit.pairs": 4000,
+    "model.head_fit.target_fraction": 0.15,
+    "model.head_fit.graph_fraction": 0.04,
+    "model.head_fit.hide_history": 1 / 3,
+    "model.head_fit.degree_std": 0.5,
+    "model.head_fit.other_std": 4.0,
+    "model.head_fit.top_std": 0.3,
+    "model.head_fit.scale_std": 0.1,
+}
+
 
 def _record_all_settings(fields: Fields) -> None:
     """Version 1 had most settings in config.yaml alone, and did not name its preset."""
@@ -22,6 +34,7 @@ def _record_all_settings(fields: Fields) -> None:
             "data.download.files": config["data"]["download"].pop("files"),
         }
         fields["settings"] = flatten(config) | mappings | fields["settings"]
+    fields["settings"] = CONSTANTS_OF_VERSION_1 | fields["settings"]
     fields["preset"] = _guess_preset(fields["settings"])
     fields["shared_dataset"] = fields["dataset"] if Path(fields["dataset"]).is_absolute() else None
 
