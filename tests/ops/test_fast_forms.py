@@ -132,22 +132,45 @@ def test_gated_fusion(activation, dtype):
     assert_close(*gates, atol=ERRORS[dtype], rtol=0)
 
 
-def check_softmax(queries, negatives, rows, scale, dtype):
-    precision = torch.promote_types(dtype, torch.float32)
-    vectors = (normal(0, queries, WIDTH) * scale, normal(1, negatives, WIDTH) / 8)
-    bias, logits, weights = (
-        normal(seed, size).to(precision)
-        for seed, size in enumerate((negatives, len(rows), len(rows)), 2)
+def softmax_inputs(sizes, negatives, positives, scale=1, dtype=torch.float64):
+    queries, items, precision = sum(sizes), 2 * negatives, torch.promote_types(dtype, torch.float32)
+    vectors = normal(0, queries, WIDTH) * scale, normal(1, items, WIDTH) / 8
+    bias, logits, weights = normal(2, items), normal(3, positives), normal(4, positives).abs()
+    return (
+        *(x.to(dtype) for x in vectors),
+        *(x.to(precision) for x in (bias, logits, weights)),
+        integers(0, queries, positives).sort().values,
+        integers(1, items, len(sizes) * negatives).long().view(len(sizes), -1),
     )
-    inputs = *(x.to(dtype) for x in vectors), bias, rows, logits, weights.abs()
-    assert_same(sampled_softmax, plain_sampled_softmax, *inputs)
 
 
-@given(st.integers(1, 9), st.integers(1, 9), st.integers(0, 20), st.sampled_from([1, 1000]))
-def test_sampled_softmax_with_rows_in_any_order_and_huge_logits(queries, negatives, count, scale):
-    check_softmax(queries, negatives, integers(0, queries, count), scale, torch.float64)
+def check_softmax(sizes, *shape):
+    fast, plain = (
+        lambda *inputs, function=function: function(*inputs, sizes)
+        for function in (sampled_softmax, plain_sampled_softmax)
+    )
+    assert_same(fast, plain, *softmax_inputs(sizes, *shape))
+
+
+SIZES = st.lists(st.integers(0, 5), min_size=1, max_size=4).filter(any)
+
+
+@given(SIZES, st.integers(1, 9), st.integers(0, 20), st.sampled_from([1, 1000]))
+def test_sampled_softmax_with_empty_groups_and_huge_logits(sizes, negatives, positives, scale):
+    check_softmax(sizes, negatives, positives, scale)
 
 
 @each_dtype
 def test_large_sampled_softmax(dtype):
-    check_softmax(3000, 1024, integers(0, 3000, 6000).sort().values, 1, dtype)
+    check_softmax([2500, 500], 1024, 6000, 1, dtype)
+
+
+def test_sampled_softmax_refuses_what_would_give_a_wrong_gradient():
+    queries, *others, rows, picks = softmax_inputs([3, 3], 4, 10)
+    for wrong in ((rows.flip(0), picks, [3, 3]), (rows, picks, [3, 1])):
+        with pytest.raises(ValueError, match="must cover the queries"):
+            sampled_softmax(queries, *others, *wrong)
+    loss = sampled_softmax(queries.requires_grad_(), *others, rows, picks, [3, 3])
+    loss.backward(retain_graph=True)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import accumulate
 from typing import NamedTuple
 
 import torch
@@ -36,8 +35,9 @@ class SoftmaxConfig:
 class Negatives(NamedTuple):
     """Each group of queries shares a set of items."""
 
-    embeddings: Tensor  # [groups, count, d]
-    degrees: Tensor  # [groups, count]
+    embeddings: Tensor  # [items, d]
+    degrees: Tensor  # [items]
+    picks: Tensor  # [groups, count]: each group's rows of those two
     catalogue: int  # the number of items that they were drawn from
 
 
@@ -52,10 +52,9 @@ def draw_negatives(
 ) -> Negatives:
     """Uniform items, the same on all ranks. `embeddings` and `degrees` are the local items'."""
     drawn = torch.stack([(key / group).choose(shard.total, count) for group in range(groups)])
-    ids, places = drawn.unique(return_inverse=True)
-    sample, places = Sample(shard, ids), places.to(embeddings.device)
-    chosen = sample.read(embeddings).index_select(0, places.flatten()).unflatten(0, places.shape)
-    return Negatives(chosen, sample.read(degrees)[places], shard.total)
+    ids, picks = drawn.unique(return_inverse=True)
+    sample, picks = Sample(shard, ids), picks.to(embeddings.device)
+    return Negatives(sample.read(embeddings), sample.read(degrees), picks, shard.total)
 
 
 def softmax_loss(
@@ -73,25 +72,13 @@ def softmax_loss(
 
     def popularity(degrees: Tensor) -> Tensor:
         # An item with no training edge is no negative: nothing would ever pull it back.
-        return torch.where(degrees > 0, config.popularity * degrees.log1p(), -60.0)
+        return torch.where(degrees > 0, config.popularity * degrees.log1p(), -1e4)
 
     users, items = positives.users, positives.items
     logits = pair_dots(queries, positives.item_table, users, items) / config.temperature
     logits = logits + popularity(positives.item_degrees)[items]
     # Each negative stands for this many items of the catalogue.
-    stands_for = negatives.catalogue / negatives.degrees.shape[1]
-    biases = popularity(negatives.degrees) + math.log(stands_for)
-
-    firsts = [0, *accumulate(sizes)]
-    counts = torch.searchsorted(users, users.new_tensor(firsts)).diff().tolist()
-    rows = [part - first for part, first in zip(users.split(counts), firsts, strict=False)]
-    losses = map(
-        sampled_softmax,
-        queries.split(list(sizes)),
-        (group / config.temperature for group in negatives.embeddings),
-        biases,
-        rows,
-        logits.split(counts),
-        positives.weights.split(counts),
-    )
-    return torch.stack(list(losses)).sum()
+    stands_for = negatives.catalogue / negatives.picks.shape[1]
+    bias = popularity(negatives.degrees) + math.log(stands_for)
+    keys, picks = negatives.embeddings / config.temperature, negatives.picks
+    return sampled_softmax(queries, keys, bias, logits, positives.weights, users, picks, sizes)
