@@ -4,11 +4,12 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
+from dhsl_dist.data.timeline import parse_duration
 from dhsl_dist.errors import UserError, require
 from dhsl_dist.storage.paths import local_path
 
-SPLIT_KINDS = ("random", "time", "last", "rows")
-VALID_SHARE, MOST_VALID_PAIRS = 0.05, 10_000
+SPLIT_KINDS = ("auto", "random", "time", "last", "rows")
+VALID_SHARE, TEST_SHARE, MOST_VALID_PAIRS = 0.05, 0.1, 10_000
 NO_COLUMN = "none"
 MISSING = ("NA", "N/A", "n/a", "#N/A", "<NA>", "NULL", "null", "\\N", "NaN", "nan", "None")
 
@@ -20,7 +21,8 @@ class ColumnsConfig:
     user: Any = None  # who acted
     item: Any = None  # on what
     behavior: Any = None  # how; `none` reads every row as the same behaviour
-    time: Any = None  # when; read only by the `time` and `last` splits
+    time: Any = None  # when; `none` ignores the log's times
+    order: Any = None  # numbers that order each user's events, for a log with no clock
     rating: Any = None  # read only with data.min_rating
 
     def __post_init__(self) -> None:
@@ -30,27 +32,31 @@ class ColumnsConfig:
 
 @dataclass
 class SplitConfig:
-    kind: str = "random"  # random, time (one cut for all), last (per user) or rows (leaks)
-    valid: float | None = None  # share held out for validation; see `valid_share`
-    test: float = 0.1  # share held out for the test
-    valid_from: Any = None  # with kind=time: when validation starts, in place of its share
-    test_from: Any = None  # with kind=time: when the test starts, in place of its share
+    # time (one cut for all), last (per user), random or rows (leaks). auto is last with
+    # data.columns.order, else time if the log's times can carry it, else random.
+    kind: str = "auto"
+    # Shares to hold out; 0 for none. Unset, a period is data.horizon long, and a random split
+    # takes `valid_share` and `test_share`.
+    valid: float | None = None
+    test: float | None = None
+    valid_from: Any = None  # when validation starts
+    test_from: Any = None  # when the test starts
 
     def __post_init__(self) -> None:
         require(
             self.kind in SPLIT_KINDS,
             f"data.split.kind must be one of {', '.join(SPLIT_KINDS)}, not {self.kind!r}",
         )
-        for key, fraction in (("valid", self.valid_share(1)), ("test", self.test)):
+        for key, fraction in (("valid", self.valid_share(1)), ("test", self.test_share)):
             require(
                 0 <= fraction < 1, f"data.split.{key} must be from 0 to below 1, not {fraction}"
             )
         require(
-            self.valid_share(1) + self.test < 1,
+            self.valid_share(1) + self.test_share < 1,
             "data.split.valid and data.split.test leave nothing to train on",
         )
         require(
-            self.kind == "time" or (self.valid_from is None and self.test_from is None),
+            self.kind in ("auto", "time") or not self.has_dates,
             "data.split.valid_from and data.split.test_from need data.split.kind=time",
         )
 
@@ -58,11 +64,19 @@ class SplitConfig:
         """Unless it is set, no more than choosing a model needs: the rest is better trained on."""
         if self.valid is not None:
             return self.valid
-        return min(VALID_SHARE, MOST_VALID_PAIRS / pairs) if self.kind == "random" else VALID_SHARE
+        return VALID_SHARE if self.kind == "rows" else min(VALID_SHARE, MOST_VALID_PAIRS / pairs)
 
     @property
-    def needs_time(self) -> bool:
-        return self.kind in ("time", "last")
+    def test_share(self) -> float:
+        return TEST_SHARE if self.test is None else self.test
+
+    @property
+    def has_shares(self) -> bool:
+        return bool(self.valid or self.test)
+
+    @property
+    def has_dates(self) -> bool:
+        return self.valid_from is not None or self.test_from is not None
 
 
 @dataclass
@@ -92,6 +106,7 @@ class DataConfig:
     input: Any = None  # a file, folder, glob, URL or list of them
     dir: str | None = None  # the prepared dataset
     target: Any = None  # the behaviour to predict; unset means any interaction
+    horizon: str | None = None  # how far ahead a list is meant, such as 7d; unset is chosen
     columns: ColumnsConfig = field(default_factory=ColumnsConfig)
     split: SplitConfig = field(default_factory=SplitConfig)
 
@@ -158,6 +173,38 @@ class DataConfig:
             "text".encode(self.encoding)
         except LookupError:
             raise UserError(f"data.encoding={self.encoding} is not a known encoding") from None
+        if self.horizon is not None:
+            parse_duration(self.horizon, "data.horizon")
+        wants_periods = self.split.kind == "time" or self.split.has_dates
+        wants_periods |= (
+            self.horizon is not None
+            and self.split.kind == "auto"
+            and self.columns.time != NO_COLUMN
+        )
+        require(
+            not (wants_periods and self.clock == "order"),
+            "data.columns.order holds out each user's last events, so it does not go with "
+            "data.split.kind=time, data.horizon or dates in data.split",
+        )
+        require(
+            self.clock or not (wants_periods or self.split.kind == "last"),
+            "data.split asks for times, which data.columns.time=none ignores",
+        )
+
+    @property
+    def clock(self) -> str | None:
+        """The column that places events, if the log has it: "time", "order" or neither."""
+        if self.split.kind in ("random", "rows"):
+            return None
+        if self.columns.order not in (None, NO_COLUMN):
+            return "order"
+        return None if self.columns.time == NO_COLUMN else "time"
+
+    @property
+    def needs_clock(self) -> bool:
+        """Whether the settings rule out falling back to a random split."""
+        asked = self.split.kind != "auto" or self.split.has_dates or self.horizon is not None
+        return self.clock == "order" or (self.clock == "time" and asked)
 
 
 def _require_column(column: Any, key: str) -> None:

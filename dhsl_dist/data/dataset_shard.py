@@ -1,6 +1,6 @@
 """One rank's share of a prepared dataset: its users' edges, and its rows of the node tables."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +9,17 @@ import pyarrow.parquet as pq
 import torch
 from torch import Tensor
 
-from dhsl_dist.data.manifest import LATER, TEST, TRAIN, VALID, Manifest, edges_dir, nodes_dir
+from dhsl_dist.data.events import Events
+from dhsl_dist.data.manifest import (
+    LATER,
+    TEST,
+    TRAIN,
+    VALID,
+    Manifest,
+    edges_dir,
+    events_dir,
+    nodes_dir,
+)
 from dhsl_dist.data.pairs import Pairs, target_bits
 from dhsl_dist.data.sides import Sides
 from dhsl_dist.errors import UserError, require
@@ -29,18 +39,20 @@ class DatasetShard:
     valid: Pairs
     test: Pairs
     export_only: Pairs  # only the exported model sees them
+    events: Events | None  # all of them, if the manifest has a timeline; the pairs are their first
 
     @classmethod
     def load(cls, world: World, directory: Path) -> "DatasetShard":
         manifest = Manifest.read(directory)
         shards = Sides(Shard(world, manifest.users), Shard(world, manifest.items))
         splits = _read_edges(directory, manifest, shards.users)
+        events = _read_events(directory, shards.users) if manifest.timeline else None
         pa.default_memory_pool().release_unused()
         widths = Sides(manifest.user_attributes, manifest.item_attributes)
         folders = Sides(nodes_dir(directory, "users"), nodes_dir(directory, "items"))
         attributes = folders.map(_read_attributes, shards, widths)
-        held_out = (splits[code] for code in (VALID, TEST, LATER))
-        return cls(directory, manifest, shards, attributes, splits[TRAIN], *held_out)
+        pairs = splits[TRAIN], splits[VALID], splits[TEST], splits[LATER]
+        return cls(directory, manifest, shards, attributes, *pairs, events)
 
     @property
     def world(self) -> World:
@@ -81,6 +93,14 @@ def _read_edges(directory: Path, manifest: Manifest, users: Shard) -> dict[int, 
         f"{directory} has fewer edges than its manifest lists: prepare the dataset again",
     )
     return {code: Pairs.merge(found) for code, found in parts.items()}
+
+
+def _read_events(directory: Path, users: Shard) -> Events:
+    names = [field.name for field in fields(Events)]
+    table = _read_range(events_dir(directory), "user", users, names)
+    events = Events(*(_tensor(table[name].to_numpy(), users.world) for name in names))
+    events.user.sub_(users.start)
+    return events
 
 
 def _read_attributes(folder: Path, shard: Shard, width: int) -> Tensor:

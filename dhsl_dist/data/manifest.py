@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from dhsl_dist.data.normalize import BehaviorRules, behavior_name  # noqa: F401
+from dhsl_dist.data.timeline import Timeline
 from dhsl_dist.errors import UserError, require
 from dhsl_dist.storage.formats.dataset import DATASET
 
@@ -28,6 +29,11 @@ def edges_dir(dataset: Path, behavior: int) -> Path:
     return dataset / "edges" / f"behavior-{behavior:02d}"
 
 
+def events_dir(dataset: Path) -> Path:
+    """Parquet parts of the columns of `Events`, in its order. Only a dataset with a timeline."""
+    return dataset / "events"
+
+
 @dataclass(frozen=True)
 class Manifest:
     rows_read: int
@@ -40,7 +46,8 @@ class Manifest:
     splits: dict[str, int]  # target pairs (any pair without a target) in train, valid and test
     user_attributes: int  # width; 0 for none
     item_attributes: int
-    fingerprint: str  # of the contents: equal for equal ids, edges, splits and attributes
+    timeline: Timeline | None  # None for a random split, which keeps no events
+    fingerprint: str  # of the contents: equal for equal ids, edges, events, splits and attributes
     source: dict[str, Any]  # the files and settings it was made from
     summary: dict[str, Any]  # figures for people
 
@@ -58,7 +65,9 @@ class Manifest:
 
     @classmethod
     def read(cls, dataset: Path) -> "Manifest":
-        return cls(**DATASET.read(dataset))
+        fields = DATASET.read(dataset)
+        fields["timeline"] = fields["timeline"] and Timeline(**fields["timeline"])
+        return cls(**fields)
 
 
 def read_versioned(path: Path, kind: str, version: int) -> dict[str, Any]:

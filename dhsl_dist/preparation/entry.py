@@ -14,7 +14,7 @@ from dhsl_dist.errors import UserError, require
 from dhsl_dist.nested import flatten
 from dhsl_dist.preparation.folder import DatasetFolder
 from dhsl_dist.preparation.readers.files import InputFile, Inputs, find_files, find_inputs
-from dhsl_dist.safe_text import without_secrets
+from dhsl_dist.storage.formats.dataset import paths_without_secrets
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -64,6 +64,9 @@ def prepare(
 
             files = inputs._replace(events=inputs.events or _generate_demo(folder, scratch))
             manifest = build_dataset(config, files, seed, source, scratch, report)
+            if (earlier := folder.manifest()) and _is_same_log(earlier, folder, manifest, scratch):
+                report(f"Keeping {directory}: an earlier release made it from the same log.")
+                return earlier
             approve(manifest)
             folder.replace_with(scratch / "dataset")
             return manifest
@@ -105,14 +108,8 @@ def _settings(config: DataConfig) -> dict[str, Any]:
     """Those that shape the dataset, as a manifest holds them."""
     settings = {key: value for key, value in asdict(config).items() if key not in NEUTRAL_SETTINGS}
     for attributes in (settings["user_attributes"], settings["item_attributes"]):
-        attributes["input"] = _without_secrets(attributes["input"])
+        attributes["input"] = paths_without_secrets(attributes["input"])
     return settings
-
-
-def _without_secrets(paths: Any) -> Any:
-    if isinstance(paths, list | tuple):
-        return [_without_secrets(path) for path in paths]
-    return paths and without_secrets(str(paths))
 
 
 def _completed(source: dict[str, Any]) -> dict[str, Any]:
@@ -134,6 +131,31 @@ def _describe_source(config: DataConfig, inputs: Inputs, seed: int) -> dict[str,
         "seed": seed,
     }
     return json.loads(json.dumps(source, default=str))  # as it will read back from the manifest
+
+
+def _is_same_log(earlier: Manifest, folder: DatasetFolder, new: Manifest, scratch: Path) -> bool:
+    """Whether a version 1 dataset that was split by time differs only in how it is stored.
+
+    Its fingerprint cannot be made again, and a run needs it to resume after its log was copied.
+    """
+    import pyarrow.parquet as pq
+
+    def outline(manifest: Manifest) -> list[Any]:
+        source = _completed(manifest.source)
+        return [source["settings"], source["seed"], manifest.rows_read, manifest.behaviors]
+
+    def contents(part: Path) -> "pa.Table":
+        table = pq.ParquetFile(part).read()
+        return table.select([name for name in table.column_names if name != "split"])
+
+    if earlier.timeline or earlier.summary["split"] not in ("time", "last"):
+        return False
+    parts = [part.relative_to(folder.path) for part in folder.path.rglob("part-*.parquet")]
+    return outline(earlier) == outline(new) and all(
+        (twin := scratch / "dataset" / part).exists()
+        and contents(twin) == contents(folder.path / part)
+        for part in parts
+    )
 
 
 def _generate_demo(folder: DatasetFolder, scratch: Path) -> list[InputFile]:

@@ -99,6 +99,42 @@ def rank(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return keys[starts], _run_numbers(starts, order)
 
 
+def stable_order(*columns: np.ndarray) -> np.ndarray:
+    """The order that sorts rows by these integer columns, the first deciding first.
+
+    A radix sort with wide digits. Each pass sorts digits with row numbers packed below them, which
+    NumPy does with vector instructions, many times faster than `lexsort`.
+    """
+    count = len(columns[0])
+    row_bits = count.bit_length()
+    digits, used = [np.zeros(count, np.uint64)], row_bits
+    for column in reversed(columns if count else ()):
+        values = column.astype(np.uint64)
+        values -= np.uint64(int(column.min()) % 2**64)
+        common = np.uint64(np.bitwise_or.reduce(values))
+        spare = max((int(common) & -int(common)).bit_length() - 1, 0)  # low bits that are all zero
+        left = int(common).bit_length() - spare
+        values >>= np.uint64(spare)
+        while left:
+            if used == 64:
+                digits.append(np.zeros(count, np.uint64))
+                used = row_bits
+            digits[-1] |= values << np.uint64(used)
+            taken = min(left, 64 - used)
+            used, left = used + taken, left - taken
+            if left:
+                values >>= np.uint64(taken)
+    order = None
+    for digit in digits:
+        packed = digit if order is None else digit.take(order)
+        packed |= np.arange(count, dtype=np.uint64)
+        packed.sort()
+        packed &= np.uint64(2**row_bits - 1)
+        order = packed.view(np.int64) if order is None else order.take(packed.view(np.int64))
+    assert order is not None
+    return order
+
+
 def run_starts(*columns: np.ndarray) -> np.ndarray:
     """In sorted rows, whether each is the first with its values."""
     starts = np.zeros(len(columns[0]), bool)

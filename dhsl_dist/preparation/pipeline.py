@@ -8,7 +8,7 @@ import hashlib
 import json
 import shutil
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import astuple, replace
 from itertools import accumulate
 from pathlib import Path
 from typing import Any
@@ -19,18 +19,20 @@ import pyarrow as pa
 from dhsl_dist.data.config import DataConfig
 from dhsl_dist.data.manifest import Manifest
 from dhsl_dist.data.normalize import behavior_name
-from dhsl_dist.errors import UserError, require
+from dhsl_dist.data.timeline import HOUR, YEAR, Timeline
+from dhsl_dist.errors import require
 from dhsl_dist.preparation import summary
 from dhsl_dist.preparation.cluster import Cluster, open_cluster
 from dhsl_dist.preparation.readers.behaviors import require_few, unknown_names
-from dhsl_dist.preparation.readers.columns import SIDES
+from dhsl_dist.preparation.readers.columns import SIDES, simplify
 from dhsl_dist.preparation.readers.files import InputFile, Inputs
-from dhsl_dist.preparation.readers.logs import open_log, require_same_roles
-from dhsl_dist.preparation.readers.table import BadValue
-from dhsl_dist.preparation.readers.values import as_times
-from dhsl_dist.preparation.stages import attributes, edges, events, incidence, nodes, split
+from dhsl_dist.preparation.readers.logs import Log, open_log, require_same_roles
+from dhsl_dist.preparation.readers.times import read_times
+from dhsl_dist.preparation.stages import attributes, edges, events, incidence, nodes, periods, split
+from dhsl_dist.preparation.stages.periods import Span, UnusableTimes
 from dhsl_dist.preparation.stages.spill import MAX_PARTITIONS
 
+MOST_UNREAD = 0.05  # of the rows; with more unread times, the others may well be misread
 MAX_NODES = 2**31 - 1  # dense ids are int32
 
 
@@ -66,7 +68,7 @@ class Preparation:
         self.set_cuts = _time_setting(config, "valid_from"), _time_setting(config, "test_from")
         self.checksums: dict[str, int] = {}
         self.summary: dict[str, Any] = {
-            "split": config.split.kind,
+            "times": {},
             "attributes": {},
             "warnings": [],
         }
@@ -98,15 +100,16 @@ class Preparation:
             report(line)
 
         blocks = [(log, block) for log, blocks in filter(None, opened) for block in blocks]
-        self.tally, self.spills = events.Tally(), []
-        jobs = self._with_scratch("blocks", blocks)
-        for tally, folders in self.map("reading", events.spill_events, jobs, self.config):
-            self.tally.add(tally)
-            self.spills += folders
+        self.timed = next((log for log in logs if self.config.clock in log.roles), None)
+        self._read_blocks(blocks, None)
+        if order := self.tally.date_order:
+            report(f"  dates have the {order} first, as those past the 12th show")
+            self._read_blocks(blocks, order)
         shutil.rmtree(self.scratch / "files", ignore_errors=True)
 
         name = files[0].name if len(files) == 1 else "data.input"
         require(self.tally.rows, f"{name} has no rows")
+        self._judge_time_faults()
         self.summary["warnings"] += unknown_names(self.tally.found_behaviors, self.config)
         rows = summary.describe_rows(self.tally.rows, self.tally.skipped)
         require(self.tally.behaviors, f"{name} has no usable rows: {rows}")
@@ -122,7 +125,9 @@ class Preparation:
         needed = -(-(self.tally.rows - self.tally.skipped.total()) // config.partition_rows)
         graph = edges.Graph(self.scratch, min(2 ** (needed - 1).bit_length(), MAX_PARTITIONS))
         parts = graph.parts
-        counts = self.map("edges", edges.build_edges, parts, graph, self.spills, self.names, config)
+        counts = self.map(
+            "edges", edges.build_edges, parts, graph, self.spills, self.names, bool(self.timed)
+        )
         for folder in self.spills:  # the largest files; only their ids are needed from here on
             (folder / "events").unlink()
         all_pairs = self.pairs = sum(count.pairs for count in counts)
@@ -142,7 +147,7 @@ class Preparation:
             graph, pairs = graph.next, sum(count.pairs for count in counts)
             settled, self.pairs = pairs == self.pairs, pairs
 
-        self.graph = graph
+        self.graph, self.rows = graph, sum(count.rows for count in counts)
         self.nodes = {"user": [count.users for count in counts], "item": items}
         for side, sizes in self.nodes.items():
             require(
@@ -159,6 +164,7 @@ class Preparation:
 
     def write_edges(self, seed: int) -> None:
         graph, splitter = self.graph, self._splitter(seed)
+        self.summary["split"] = splitter.kind
         behaviors = [self.names.index(name) for name in self.behaviors]
         shared = graph, self._first_nodes("user"), behaviors, splitter, self.dataset
         written = self.map("splitting", incidence.write_edges, graph.parts, *shared)
@@ -172,8 +178,15 @@ class Preparation:
         )
         warm = self.map("checking", incidence.count_warm_test_pairs, graph.parts, graph)
         self.summary["cold_test_pairs"] = self.splits["test"] - sum(warm)
-        self.summary["times"] = summary.describe_times(self.tally.time_span, splitter.cuts)
-        self.summary["warnings"] += summary.odd_times(self.tally.time_span)
+        self.timeline = None
+        if splitter.kind in ("time", "last"):
+            repeats = 1 - sum(self.splits.values()) / sum(part.target_events for part in written)
+            if splitter.kind == "time" and (span := splitter.span):
+                times = span.first, span.last, span.end, self.horizon, *splitter.cuts
+                self.timeline = Timeline("time", *times, repeats)
+            else:
+                last = max(part.last_time for part in written)
+                self.timeline = Timeline("order", 0, last, last + 1, 1, None, None, repeats)
 
     def write_nodes(self) -> None:
         for side in SIDES:
@@ -199,6 +212,7 @@ class Preparation:
             self.behaviors,
             self.target,
             [total % 2**64 for total in self.checksums.values()],
+            *(astuple(self.timeline) if self.timeline else ()),
         ]
         figures = {
             "density": self.pairs / (users * items),
@@ -215,6 +229,7 @@ class Preparation:
             splits=self.splits,
             user_attributes=widths.get("user", 0),
             item_attributes=widths.get("item", 0),
+            timeline=self.timeline,
             fingerprint=hashlib.sha256(json.dumps(contents).encode()).hexdigest()[:32],
             source=source,
             summary=figures | self.summary,
@@ -222,20 +237,116 @@ class Preparation:
         manifest.write(self.dataset)
         return manifest
 
+    def _read_blocks(self, blocks: list[tuple[Log, Any]], date_order: str | None) -> None:
+        self.tally, self.spills = events.Tally(), []
+        jobs, shared = (
+            self._with_scratch("blocks", blocks),
+            (self.config, bool(self.timed), date_order),
+        )
+        for tally, folders in self.map("reading", events.spill_events, jobs, *shared):
+            self.tally.add(tally)
+            self.spills += folders
+
+    def _judge_time_faults(self) -> None:
+        """A column that the user asked for must read. One that was only found may be left."""
+        config, faults = self.config, self.tally.time_faults
+        if not faults:
+            return
+        example = self.tally.first_faults["ambiguous" if faults["ambiguous"] else "unread"]
+        require(
+            not (config.needs_clock or config.columns.time is not None or config.time_format),
+            example,
+        )
+        if faults["ambiguous"] or faults["unread"] > MOST_UNREAD * self.tally.rows:
+            self._ignore_times(example)
+        else:
+            self.summary["warnings"].append(example)
+
+    def _ignore_times(self, reason: str) -> None:
+        require(not self.config.needs_clock, f"the times cannot carry a split: {reason}")
+        self.summary["warnings"].append(f"the times are ignored, and the split is random: {reason}")
+        self.timed = None
+
     def _splitter(self, seed: int) -> split.Splitter:
         target = None if self.target is None else self.names.index(self.target)
         config = self.config.split
         units = self.behaviors[self.target] if self.target else self.pairs
-        splitter = split.Splitter(config.kind, config.valid_share(units), config.test, seed, target)
-        if config.kind != "time":
-            return splitter
-        fraction = split.TIME_SAMPLE / units
-        times = self.map(
-            "times", split.sample_times, self.graph.parts, self.graph, splitter, fraction
+        kind = "rows" if config.kind == "rows" else "random"
+        splitter = split.Splitter(kind, config.valid_share(units), config.test_share, seed, target)
+        if self.config.clock == "order":
+            return replace(splitter, kind="last")
+        if self.timed:
+            try:
+                return self._by_time(splitter, self.timed, units)
+            except UnusableTimes as reason:
+                self._ignore_times(str(reason))
+        return splitter
+
+    def _by_time(self, splitter: split.Splitter, log: Log, units: int) -> split.Splitter:
+        config, graph = self.config, self.graph
+        fraction = min(periods.SAMPLE / self.rows, 1)
+        samples = self.map(
+            "times", periods.sample_times, graph.parts, graph, splitter.target, fraction
         )
-        cuts = split.place_cuts(np.concatenate(times), splitter, *self.set_cuts)
-        require(cuts[0] <= cuts[1], "data.split.valid_from is after the start of the test period")
-        return replace(splitter, cuts=cuts)
+        times, is_target = map(np.concatenate, zip(*samples, strict=True))
+        span = self._span(periods.rough_span(times), log)
+        if config.split.kind == "last":
+            return replace(splitter, kind="last", span=span)
+
+        splitter, first_times = replace(splitter, kind="time", span=span), None
+        if config.split.has_shares:
+            shared = graph, splitter, periods.SAMPLE / units
+            firsts = self.map("shares", split.sample_first_times, graph.parts, *shared)
+            first_times = np.sort(np.concatenate(firsts))
+        targets = span.settle(times[is_target])
+        self.horizon, valid_from, test_from = periods.place_cuts(
+            config, span, targets, fraction, self.set_cuts, first_times
+        )
+        require(
+            valid_from <= test_from, "data.split.valid_from is after the start of the test period"
+        )
+        if valid_from <= span.first and not config.needs_clock:
+            raise UnusableTimes("too many events share the first time")
+        cuts = {"valid_from": valid_from, "test_from": test_from}
+        self.summary["times"] |= summary.describe_times(
+            **{k: t for k, t in cuts.items() if t < span.end}
+        )
+        return replace(splitter, cuts=(valid_from, test_from))
+
+    def _span(self, rough: Span, log: Log) -> Span:
+        """The exact first and last time, if the times can carry a split."""
+        config, column = self.config, log.column("time")
+        found = self.map("times", periods.measure_span, self.graph.parts, self.graph, rough)
+        firsts, lasts, undated, late = zip(*found, strict=True)
+        span = replace(rough, first=min(firsts), last=max(lasts))
+        self.summary["times"] = summary.describe_times(first=span.first, last=span.last)
+        is_calendar = span.last > YEAR
+        if span.first == span.last and config.split.kind != "last":
+            raise UnusableTimes("they are all equal")
+        if not config.needs_clock:
+            if 2 * sum(undated) > self.rows:
+                raise UnusableTimes("most rows have no real time")
+            if is_calendar and span.last - span.first < HOUR:
+                raise UnusableTimes("they cover less than an hour")
+            if not is_calendar and config.columns.time is None and simplify(column) == "time":
+                raise UnusableTimes(
+                    f"column {column!r} holds small numbers, which may be durations. If they are "
+                    f"moments, set data.columns.time={log.roles['time']}"
+                )
+        for count, warning in (
+            (
+                sum(undated),
+                "rows have no time, a placeholder or an absurd one; they count as the oldest",
+            ),
+            (sum(late), "rows straggle after the end of the log; they count as the newest"),
+        ):
+            self.summary["warnings"] += [f"{count:,} {warning}"] if count else []
+        if not is_calendar:
+            self.summary["warnings"].append(
+                "the times were read as seconds since 1970, which they hardly are. Their order "
+                "holds, but data.horizon counts one of their units as 1s"
+            )
+        return span
 
     def _measure(self, side: str) -> tuple[attributes.Attributes, attributes.Moments] | None:
         if (found := self.attributes.get(side)) is None:
@@ -258,9 +369,9 @@ class Preparation:
 def _time_setting(config: DataConfig, key: str) -> int | None:
     if (setting := getattr(config.split, key)) is None:
         return None
-    try:
-        return as_times(pa.array([str(setting)]), missing=[], time_format=None)[0].as_py()
-    except BadValue as error:
-        raise UserError(
-            f"data.split.{key}={setting} must be epoch seconds or a time such as 2024-03-31T12:00"
-        ) from error
+    [time] = read_times(pa.array([str(setting)]), missing=[], time_format=None).values.to_pylist()
+    require(
+        time is not None,
+        f"data.split.{key}={setting} must be epoch seconds or a time such as 2024-03-31T12:00",
+    )
+    return time

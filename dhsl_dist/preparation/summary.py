@@ -6,8 +6,8 @@ import numpy as np
 
 from dhsl_dist.data.manifest import Manifest
 from dhsl_dist.data.normalize import ONLY_BEHAVIOR
+from dhsl_dist.data.timeline import format_duration
 from dhsl_dist.preparation.readers.logs import Log
-from dhsl_dist.preparation.stages.split import NEVER
 from dhsl_dist.safe_text import printable
 
 
@@ -36,21 +36,11 @@ def describe_rows(rows: int, skipped: Mapping[str, int]) -> str:
     return f"{rows:,} rows read, " + (f"skipped {reasons}" if skipped else "none skipped")
 
 
-def describe_times(span: list[int], cuts: tuple[int, int]) -> dict[str, str]:
-    names = ("first", "last", "valid from", "test from")
+def describe_times(**times: int) -> dict[str, str]:
     return {
-        name: f"{np.datetime64(time, 'us').astype('datetime64[s]')}Z"
-        for name, time in zip(names, [*(span or (NEVER, NEVER)), *cuts], strict=True)
-        if time != NEVER
+        name.replace("_", " "): f"{np.datetime64(time, 'us').astype('datetime64[s]')}Z"
+        for name, time in times.items()
     }
-
-
-def odd_times(span: list[int]) -> Iterator[str]:
-    if span and np.datetime64(span[1], "us") < np.datetime64("1971"):
-        yield (
-            "the times were read as seconds since 1970, which they hardly are. Their order holds, "
-            "but a date in data.split will not match them (for 20240131, set data.time_format)"
-        )
 
 
 def describe_dataset(manifest: Manifest) -> Iterator[str]:
@@ -69,6 +59,12 @@ def describe_dataset(manifest: Manifest) -> Iterator[str]:
     yield f"  behaviours  {counts(manifest.behaviors)}"
     target = "any interaction" if manifest.target is None else repr(manifest.target)
     yield f"  split       {summary['split']}, of {target}; {counts(manifest.splits)}"
+    if timeline := manifest.timeline:
+        if timeline.kind == "time":
+            is_set = manifest.source["settings"]["horizon"] is not None
+            origin = "" if is_set else "; set data.horizon to how far ahead your lists are meant"
+            yield f"  horizon     {format_duration(timeline.horizon)}{origin}"
+        yield f"  repeats     {timeline.repeat_fraction:.0%} of the target events"
     if times := [f"{name} {time}" for name, time in summary["times"].items()]:
         yield f"  times       {', '.join(times)}"
     yield f"  cold        {summary['cold_test_pairs']:,} test pairs have an untrained user or item"

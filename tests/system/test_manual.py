@@ -16,7 +16,7 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 def test_the_quick_start_and_the_recommending_page_run_as_written(tmp_path):
-    generate_shop(tmp_path, users=200, items=100, events=3000, format="csv")
+    log = generate_shop(tmp_path, users=200, items=100, events=3000, format="csv")
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     environment = os.environ | {"PATH": path, "PET_MASTER_PORT": str(free_port())}
     text = (ROOT / "README.md").read_text() + (ROOT / "docs/recommending.md").read_text()
@@ -26,7 +26,8 @@ def test_the_quick_start_and_the_recommending_page_run_as_written(tmp_path):
         line = ["bash", "-ec", code] if language == "sh" else [sys.executable, "-c", code]
         done = subprocess.run(line, cwd=tmp_path, env=environment, capture_output=True, text=True)
         assert done.returncode == 0, done.stderr
-    assert (tmp_path / "top10.csv").read_text().count("\n") == 1 + 10 * 200
+    users = {line.split(",")[0] for line in log.read_text().splitlines()[1:]}
+    assert (tmp_path / "top10.csv").read_text().count("\n") == 1 + 10 * len(users)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

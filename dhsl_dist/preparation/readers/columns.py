@@ -5,11 +5,14 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from dhsl_dist.data.config import NO_COLUMN, DataConfig
 from dhsl_dist.data.manifest import MAX_BEHAVIORS
+from dhsl_dist.data.timeline import YEAR
 from dhsl_dist.errors import UserError, require
 from dhsl_dist.preparation.readers.table import TableFile
+from dhsl_dist.preparation.readers.times import read_times
 
 SIDES = ("user", "item")
 Roles = dict[str, int]  # a role to its column's position
@@ -39,6 +42,7 @@ USUAL_NAMES: dict[str, list[list[str]]] = {
         ["time", "createdat", "occurredat"],
         ["date", "eventdate", "invoicedate", "orderdate", "transactiondate", "tdat"],
     ],
+    "order": [],
     "rating": [["rating", "ratings", "stars", "overall", "bookrating"]],
     "label": [["label"]],
 }
@@ -60,7 +64,9 @@ def sides_named(row: Sequence[str], config: DataConfig) -> int:
     return sum(not cells.isdisjoint(names(side)) for side in SIDES)
 
 
-def find_roles(table: TableFile, settings: dict[str, Any], required: Collection[str]) -> Roles:
+def find_roles(
+    table: TableFile, settings: dict[str, Any], required: Collection[str], config: DataConfig
+) -> Roles:
     """Place each role of `settings` by its setting, else by its usual name, else by position."""
     require(
         len(table.columns) > 1,
@@ -78,7 +84,10 @@ def find_roles(table: TableFile, settings: dict[str, Any], required: Collection[
         roles |= _by_position(table, roles, unset)
     for role in unset:
         if role not in roles:
-            found = find_usual(table, role, f"data.columns.{role}", taken=roles.values())
+            if role == "time":
+                found = _find_time(table, config, taken=roles.values())
+            else:
+                found = find_usual(table, role, f"data.columns.{role}", taken=roles.values())
             roles |= {} if found is None else {role: found}
 
     if missing := [role for role in required if role not in roles]:
@@ -118,6 +127,22 @@ def find_usual(table: TableFile, role: str, key: str, taken: Collection[int] = (
         if matches:
             return matches[0]
     return None
+
+
+def _find_time(table: TableFile, config: DataConfig, taken: Collection[int]) -> int | None:
+    """Of the columns with a usual name, the first that holds dates: `time` may hold only 14:00."""
+    names = [simplify(name) for name in table.columns]
+    usual = [name for group in USUAL_NAMES["time"] for name in group]
+    matches = [names.index(name) for name in usual if name in names]
+    matches = [position for position in matches if position not in taken]
+    sample = table.sample() if len(matches) > 1 else []
+
+    def holds_dates(position: int) -> bool:
+        times = read_times(sample[position], config.missing, config.time_format)
+        dates = pc.greater(times.values, YEAR).true_count + len(times.ambiguous)
+        return 2 * dates > len(times.values)
+
+    return next(filter(holds_dates, matches if sample else []), matches[0] if matches else None)
 
 
 def column_error(table: TableFile, problem: str, advice: str) -> UserError:

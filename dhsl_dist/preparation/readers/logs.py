@@ -27,20 +27,21 @@ def open_log(job: tuple[InputFile, Path], config: DataConfig) -> tuple[Log, list
         return None
     is_needed = {
         "behavior": config.keep or config.rename,
-        "time": config.split.needs_time,
+        str(config.clock): config.needs_clock,
         "rating": config.min_rating is not None,
     }
     required = [*SIDES, *(role for role, needed in is_needed.items() if needed)]
-    read = {*required, "behavior"}
+    read = {*required, "behavior", config.clock}
     settings = {r: s for r, s in vars(config.columns).items() if r in read or s is not None}
-    roles = {r: p for r, p in find_roles(table, settings, required).items() if r in read}
+    roles = {r: p for r, p in find_roles(table, settings, required, config).items() if r in read}
     return Log(table, roles), list(table.blocks(config.block_bytes))
 
 
 def require_same_roles(logs: list[Log]) -> None:
+    """A file may lack the times that others have: its rows then have none."""
     for log in logs[1:]:
         require(
-            log.roles.keys() == logs[0].roles.keys(),
+            log.roles.keys() - {"time"} == logs[0].roles.keys() - {"time"},
             f"{logs[0].table.name} has columns for {', '.join(logs[0].roles)}, but "
             f"{log.table.name} for {', '.join(log.roles)}: the files must agree",
         )

@@ -1,12 +1,13 @@
 """A user's own test file, read in this process by the rules of preparation."""
 
 from collections.abc import Callable, Collection
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 
-from dhsl_dist.data.config import NO_COLUMN, DataConfig
+from dhsl_dist.data.config import NO_COLUMN, DataConfig, SplitConfig
 from dhsl_dist.data.normalize import behavior_name
 from dhsl_dist.errors import require
 from dhsl_dist.preparation.readers.columns import SIDES, column_error, find_roles, simplify
@@ -27,25 +28,41 @@ def read_pair_files(
 ) -> pa.Table:
     tables = [open_table(file, config, scratch / str(n)) for n, file in enumerate(files)]
     logs = [
-        Log(table, find_roles(table, _settings(table, config), required=SIDES))
+        Log(table, find_roles(table, _settings(table, config), SIDES, config))
         for table in tables
         if table.stored_columns
     ]
     require_same_roles(logs)
     for log in logs:
         _require_no_unread_behaviors(log, config, behaviors)
-    tally, batches = Tally(), []
-    for log in logs:
-        roles = [role for role in (*SIDES, "behavior", "label") if role in log.roles]
-        for block in log.table.blocks(config.block_bytes):
-            for events in read_events(log, block, config, tally):
-                types = {role: pa.int8() if role == "label" else pa.string() for role in roles}
-                batches.append(pa.table({r: events[r].cast(kind) for r, kind in types.items()}))
+    # A test file's times are optional, whatever the training log's were.
+    columns = replace(config.columns, time=None, order=None)
+    config = replace(config, columns=columns, split=SplitConfig(), horizon=None)
+    pairs, tally = _read(logs, config, None)
+    if order := tally.date_order:
+        pairs, tally = _read(logs, config, order)
+    if tally.time_faults and pairs:
+        report(f"Ignoring the times of the test file: {next(iter(tally.first_faults.values()))}")
+        pairs = [batch.drop_columns("time") for batch in pairs]
     rows = f"{files[0].name}: {describe_rows(tally.rows, tally.skipped)}"
     require(tally.rows > tally.skipped.total(), f"there is no pair to use in {rows}")
     if tally.skipped:
         report(rows)
-    return pa.concat_tables(batches)
+    return pa.concat_tables(pairs)
+
+
+def _read(logs: list[Log], config: DataConfig, order: str | None) -> tuple[list[pa.Table], Tally]:
+    tally, batches = Tally(), []
+    types = dict.fromkeys((*SIDES, "behavior"), pa.string()) | {"label": pa.int8()}
+    types = {role: kind for role, kind in types.items() if logs and role in logs[0].roles}
+    for log in logs:
+        for block in log.table.blocks(config.block_bytes):
+            for events in read_events(log, block, config, tally, order):
+                batch = {role: events[role].cast(kind) for role, kind in types.items()}
+                if any("time" in log.roles for log in logs):
+                    batch["time"] = events.get("time", pa.nulls(len(batch["user"]), pa.int64()))
+                batches.append(pa.table(batch))
+    return batches, tally
 
 
 def _require_no_unread_behaviors(log: Log, config: DataConfig, behaviors: Collection[str]) -> None:
@@ -76,7 +93,7 @@ def _settings(table: TableFile, config: DataConfig) -> dict[str, Any]:
         return setting == NO_COLUMN or simplify(str(setting)) in set(names) - {"label"}
 
     rating = [] if config.min_rating is None or "label" in names else ["rating"]
-    chosen = {role: getattr(config.columns, role) for role in (*SIDES, "behavior", *rating)}
+    chosen = {role: getattr(config.columns, role) for role in (*SIDES, "behavior", "time", *rating)}
     return {"label": None} | {
         r: s if s is not None and fits(s) else None for r, s in chosen.items()
     }

@@ -44,7 +44,8 @@ class ParquetFile(TableFile):
     @contextmanager
     def _open(self) -> Iterator[pq.ParquetFile]:
         try:
-            with pq.ParquetFile(self.path) as file:
+            # In nanoseconds, the default, Spark's 9999-12-31 would wrap around to 1816.
+            with pq.ParquetFile(self.path, coerce_int96_timestamp_unit="us") as file:
                 yield file
         except (OSError, pa.ArrowException) as error:
             raise UserError(f"{self.name} is not readable Parquet: {error}") from error

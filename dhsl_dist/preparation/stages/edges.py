@@ -7,13 +7,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dhsl_dist.data.config import DataConfig
 from dhsl_dist.data.manifest import MAX_BEHAVIORS
 from dhsl_dist.errors import require
-from dhsl_dist.preparation.ids import rank, run_starts
+from dhsl_dist.preparation.ids import rank, run_starts, stable_order
 from dhsl_dist.preparation.stages.spill import Partition, gather, load, save
 
 BEHAVIOR_BITS = MAX_BEHAVIORS.bit_length()
+NO_TIME = -(2**63)
 
 
 @dataclass(frozen=True)
@@ -25,17 +25,22 @@ class Edges:
     user: np.ndarray  # index in user_keys
     item: np.ndarray  # index in item_keys
     behavior: np.ndarray
-    detail: np.ndarray  # what the split needs: the first time, or the number of rows, or 0
+    rows: np.ndarray  # how many rows of the log each has
+    times: np.ndarray  # of those rows, edge after edge; empty where times are not read
 
     @property
     def starts_pair(self) -> np.ndarray:
         return run_starts(self.user, self.item)
 
+    def is_target(self, target: int | None) -> np.ndarray:
+        return np.ones(len(self.behavior), bool) if target is None else self.behavior == target
+
     def only(self, rows: np.ndarray) -> "Edges":
         users, user = rank(self.user[rows])
         items, item = rank(self.item[rows])
         keys = self.user_keys[users], self.item_keys[items]
-        return Edges(*keys, user, item, self.behavior[rows], self.detail[rows])
+        times = self.times[rows.repeat(self.rows)] if len(self.times) else self.times
+        return Edges(*keys, user, item, self.behavior[rows], self.rows[rows], times)
 
 
 @dataclass(frozen=True)
@@ -69,17 +74,19 @@ class Graph:
         return load(self.path(side, part))["key"].to_numpy()
 
     def edges(self, part: Partition) -> Edges:
-        columns = (column.to_numpy() for column in load(self.path("edges", part)).columns)
-        return Edges(self.keys("user", part), self.keys("touched", part), *columns)
+        columns = [*load(self.path("edges", part)).columns, load(self.path("times", part))["time"]]
+        keys = self.keys("user", part), self.keys("touched", part)
+        return Edges(*keys, *(column.to_numpy() for column in columns))
 
     def save(self, part: Partition, edges: Edges) -> "EdgeCount":
         users = np.bincount(edges.item[edges.starts_pair], minlength=len(edges.item_keys))
         save(self.path("user", part), key=edges.user_keys)
         save(self.path("touched", part), key=edges.item_keys, users=users.astype(np.int32))
-        columns = {name: getattr(edges, name) for name in ("user", "item", "behavior", "detail")}
+        columns = {name: getattr(edges, name) for name in ("user", "item", "behavior", "rows")}
+        save(self.path("times", part), time=edges.times)
         save(self.path("edges", part), **columns)
         by_behavior = np.bincount(edges.behavior, minlength=MAX_BEHAVIORS)
-        return EdgeCount(len(edges.user_keys), int(users.sum()), by_behavior)
+        return EdgeCount(len(edges.user_keys), int(users.sum()), int(edges.rows.sum()), by_behavior)
 
     def item_numbers(self, keys: np.ndarray) -> np.ndarray:
         """The dense id of each of some ascending item keys; -1 for an item that was dropped."""
@@ -97,11 +104,12 @@ class Graph:
 class EdgeCount:
     users: int
     pairs: int
+    rows: int
     by_behavior: np.ndarray
 
 
 def build_edges(
-    part: Partition, graph: Graph, spills: list[Path], behaviors: list[str], config: DataConfig
+    part: Partition, graph: Graph, spills: list[Path], behaviors: list[str], timed: bool
 ) -> EdgeCount:
     events = gather([folder / "events" for folder in spills], part)
     user_keys, user = rank(events["key"].to_numpy())
@@ -116,19 +124,14 @@ def build_edges(
         "a partition is too large: lower data.partition_rows",
     )
     packed = (user.astype(np.int64) << item_bits | item) << BEHAVIOR_BITS | behavior
-    if config.split.needs_time:
-        order = np.argsort(packed)
-        packed = packed[order]
+    if timed:
+        order = stable_order(packed)
+        packed, times = packed.take(order), events["time"].to_numpy().take(order)
     else:
         packed.sort()
+        times = np.zeros(0, np.int64)
     starts = np.flatnonzero(run_starts(packed))
-    if config.split.needs_time:
-        detail = np.minimum.reduceat(events["time"].to_numpy()[order], starts)
-    elif config.split.kind == "rows":
-        detail = np.diff(starts, append=len(packed))
-    else:
-        detail = np.zeros(len(starts), np.int8)
-
+    rows = np.diff(starts, append=len(packed)).astype(np.int32)
     packed = packed[starts]
     edges = Edges(
         user_keys,
@@ -136,7 +139,8 @@ def build_edges(
         user=(packed >> (BEHAVIOR_BITS + item_bits)).astype(np.int32),
         item=((packed >> BEHAVIOR_BITS) & (2**item_bits - 1)).astype(np.int32),
         behavior=(packed & (2**BEHAVIOR_BITS - 1)).astype(np.int8),
-        detail=detail,
+        rows=rows,
+        times=times,
     )
     return graph.save(part, edges)
 

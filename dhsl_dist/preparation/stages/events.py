@@ -17,7 +17,9 @@ from dhsl_dist.preparation.readers import behaviors
 from dhsl_dist.preparation.readers.columns import SIDES
 from dhsl_dist.preparation.readers.logs import Log
 from dhsl_dist.preparation.readers.table import BadValue, Block
-from dhsl_dist.preparation.readers.values import as_numbers, as_times
+from dhsl_dist.preparation.readers.times import FORMAT_ADVICE, read_times
+from dhsl_dist.preparation.readers.values import as_numbers
+from dhsl_dist.preparation.stages.edges import NO_TIME
 from dhsl_dist.preparation.stages.spill import spill
 
 
@@ -29,27 +31,33 @@ class Tally:
     skipped: Counter[str] = field(default_factory=Counter)  # by reason
     found_behaviors: set[str] = field(default_factory=set)  # before data.rename and data.keep
     behaviors: set[str] = field(default_factory=set)  # of the rows that are kept
-    time_span: list[int] = field(default_factory=list)  # first and last, where times are read
+    time_faults: Counter[str] = field(default_factory=Counter)  # rows "unread" and "ambiguous"
+    first_faults: dict[str, str] = field(default_factory=dict)  # a message for each kind
+    date_orders: set[str] = field(default_factory=set)  # see `Times.orders`
 
-    def cover(self, times: list[int]) -> None:
-        if times := self.time_span + times:
-            self.time_span = [min(times), max(times)]
+    @property
+    def date_order(self) -> str | None:
+        """What comes first in the ambiguous dates, if there are some and the others tell."""
+        is_settled = self.time_faults["ambiguous"] and len(self.date_orders) == 1
+        return next(iter(self.date_orders)) if is_settled else None
 
     def add(self, other: "Tally") -> None:
         self.rows += other.rows
         self.skipped += other.skipped
         self.found_behaviors |= other.found_behaviors
         self.behaviors |= other.behaviors
-        self.cover(other.time_span)
+        self.time_faults += other.time_faults
+        self.first_faults = other.first_faults | self.first_faults
+        self.date_orders |= other.date_orders
 
 
 def spill_events(
-    job: tuple[tuple[Log, Block], Path], config: DataConfig
+    job: tuple[tuple[Log, Block], Path], config: DataConfig, timed: bool, date_order: str | None
 ) -> tuple[Tally, list[Path]]:
     """Write folders of `events` (keys in place of ids) and of each side's ids with their keys."""
     (log, block), scratch = job
     tally, folders = Tally(), []
-    for number, events in enumerate(read_events(log, block, config, tally)):
+    for number, events in enumerate(read_events(log, block, config, tally, date_order)):
         folders.append(folder := scratch / str(number))
         keys = {}
         for side in SIDES:
@@ -57,21 +65,29 @@ def spill_events(
             id_keys = keys_of(ids, config.hash_salt)
             keys[side] = id_keys.take(events[side].indices.to_numpy())
             spill(folder / side, id_keys, id=ids)
-        others = {role: events[role] for role in ("behavior", "time") if role in events}
+        others = {"behavior": events["behavior"]}
+        if timed:
+            times = events.get("time", pa.nulls(len(keys["user"]), pa.int64()))
+            others["time"] = times.fill_null(NO_TIME)
         spill(folder / "events", keys["user"], item=keys["item"], **others)
     return tally, folders
 
 
 def read_events(
-    log: Log, block: Block, config: DataConfig, tally: Tally
+    log: Log, block: Block, config: DataConfig, tally: Tally, date_order: str | None
 ) -> Iterator[dict[str, pa.Array]]:
     """Batches of a block's usable rows, by role. Users, items and behaviours are dictionaries."""
     first_row = 0
     for arrays in log.table.read(block, list(log.roles.values())):
+        batch = _Batch(dict(zip(log.roles, arrays, strict=True)), log, config, tally)
         try:
-            yield _Batch(dict(zip(log.roles, arrays, strict=True)), log, config, tally).clean()
+            yield batch.clean(date_order)
         except BadValue as error:
             raise UserError(f"{log.table.place(block, first_row + error.row)}: {error}") from error
+        for kind, fault in batch.time_faults.items():
+            if kind not in tally.first_faults:
+                place = log.table.place(block, first_row + fault.row)
+                tally.first_faults[kind] = f"{place}: {fault}"
         first_row += len(arrays[0])
 
 
@@ -83,14 +99,17 @@ class _Batch:
     ) -> None:
         self.columns, self.log, self.config, self.tally = columns, log, config, tally
         self.kept = np.ones(len(columns["user"]), bool)
+        self.time_faults: dict[str, BadValue] = {}
 
-    def clean(self) -> dict[str, pa.Array]:
+    def clean(self, date_order: str | None) -> dict[str, pa.Array]:
         self.tally.rows += len(self.kept)
         events = {**self._ids(), "behavior": self._behaviors()}
         if "rating" in self.columns:
             self._skip_low_ratings()
         if "time" in self.columns:
-            events["time"] = self._times()
+            events["time"] = self._times(date_order)
+        if "order" in self.columns:
+            events["time"] = self._positions()
         if "label" in self.columns:
             events["label"] = self._labels()
         if not self.kept.all():
@@ -130,12 +149,36 @@ class _Batch:
         self._skip("no rating", np.isnan(ratings))
         self._skip("a rating below data.min_rating", np.less(ratings, self.config.min_rating or 0))
 
-    def _times(self) -> pa.Array:
-        times = as_times(self._column("time"), self.config.missing, self.config.time_format)
-        self._skip("no time", times.is_null().to_numpy(zero_copy_only=False))
-        if self.kept.any():
-            self.tally.cover([*pc.min_max(times).as_py().values()])
-        return times
+    def _times(self, date_order: str | None) -> pa.Array:
+        """What does not read is noted: the whole log decides whether that is an error."""
+        values, config = self._column("time"), self.config
+        times = read_times(values, config.missing, config.time_format, date_order)
+        self.tally.date_orders |= times.orders
+        for kind, rows, problem in (
+            ("unread", times.unread, "does not read as a time"),
+            ("ambiguous", times.ambiguous, "may have the day or the month first"),
+        ):
+            if len(rows):
+                self.tally.time_faults[kind] += len(rows)
+                message = f"{values[rows[0]].as_py()!r} {problem}; {FORMAT_ADVICE}"
+                self.time_faults[kind] = BadValue(int(rows[0]), message)
+        if config.split.kind != "auto":
+            self._skip("no time", times.values.is_null().to_numpy(zero_copy_only=False))
+        return times.values
+
+    def _positions(self) -> pa.Array:
+        """Integers in the order of the column's numbers, or of its times."""
+        values, config = self._column("order"), self.config
+        try:
+            numbers = as_numbers(values, config.missing)
+        except BadValue:
+            times = read_times(values, config.missing, config.time_format)
+            if len(times.unread) or len(times.ambiguous):
+                raise
+            numbers = times.values.to_numpy(zero_copy_only=False).astype(np.float64)
+        self._skip("no order", np.isnan(numbers))
+        size = np.abs(numbers).view(np.int64)  # the bits of positive floats sort as the floats do
+        return pa.array(np.where(numbers < 0, -size, size))
 
     def _labels(self) -> pa.Array:
         labels = as_numbers(self._column("label"), self.config.missing)

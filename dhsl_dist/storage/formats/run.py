@@ -11,6 +11,7 @@ from omegaconf import OmegaConf
 
 from dhsl_dist.nested import flatten
 from dhsl_dist.storage.formats import Fields, Format
+from dhsl_dist.storage.formats.dataset import VERSION_1_SETTINGS
 
 CONSTANTS_OF_VERSION_1 = {
     "evaluation.tie": 0.01,
@@ -35,6 +36,7 @@ def _record_all_settings(fields: Fields) -> None:
         }
         fields["settings"] = flatten(config) | mappings | fields["settings"]
     fields["settings"] = CONSTANTS_OF_VERSION_1 | fields["settings"]
+    fields["settings"] |= {f"data.{key}": value for key, value in VERSION_1_SETTINGS.items()}
     fields["preset"] = _guess_preset(fields["settings"])
     fields["shared_dataset"] = fields["dataset"] if Path(fields["dataset"]).is_absolute() else None
 

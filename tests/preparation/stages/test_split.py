@@ -7,13 +7,14 @@ from tempfile import TemporaryDirectory
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from prepare_support import prepared, random_events, triples, write_csv
+from prepare_support import prepared, random_events, stored_events, triples, write_csv
 
 from dhsl_dist.data.manifest import LATER, TEST, TRAIN, VALID
 from dhsl_dist.errors import UserError
 
 # No two events share a time, so that "the last" needs no tie-break.
 EVENTS = [(*event[:3], 1_700_000_000 + n) for n, event in enumerate(random_events(6000))]
+RANDOM = {"kind": "random"}
 PARTITIONED = {"partition_rows": 2000, "block_bytes": 60_000}
 
 
@@ -52,18 +53,20 @@ def assert_counts_match(dataset):
 
 
 def test_a_held_out_pair_is_unseen_in_every_behaviour(log, tmp_path):
-    dataset = prepared(log, tmp_path / "a", **PARTITIONED)
+    dataset = prepared(log, tmp_path / "a", split=RANDOM, **PARTITIONED)
     assert len({(*edge[:2], s) for edge, s in dataset.edges.items()}) == dataset.manifest.pairs
     shares = [count / dataset.manifest.pairs for count in dataset.manifest.splits.values()]
     assert shares == pytest.approx([0.85, 0.05, 0.1], abs=0.02)
     assert_counts_match(dataset)
-    other_seed = prepared(log, tmp_path / "b", seed=1)
+    other_seed = prepared(log, tmp_path / "b", seed=1, split=RANDOM)
     assert other_seed.edges != dataset.edges
     assert other_seed.manifest.fingerprint != dataset.manifest.fingerprint
 
 
 def test_with_a_target_only_its_edges_are_held_out(log, tmp_path):
-    dataset = prepared(log, tmp_path, target="Buy", split={"valid": 0, "test": 0.3}, **PARTITIONED)
+    dataset = prepared(
+        log, tmp_path, target="Buy", split=RANDOM | {"valid": 0, "test": 0.3}, **PARTITIONED
+    )
     held_out = {(edge[2], split) for edge, split in dataset.edges.items() if split != TRAIN}
     assert held_out == {("buy", TEST)}
     assert_counts_match(dataset)
@@ -71,7 +74,7 @@ def test_with_a_target_only_its_edges_are_held_out(log, tmp_path):
 
 @pytest.mark.parametrize("target", [None, "buy"])
 def test_a_time_cut_by_shares(target, log, tmp_path):
-    dataset = prepared(log, tmp_path, target=target, split={"kind": "time"}, **PARTITIONED)
+    dataset = prepared(log, tmp_path, target=target, split={"test": 0.1}, **PARTITIONED)
     first = first_times(target)
     times = sorted({time for edge, time in first.items() if target in (None, edge[2])})
     tests, valids = round(0.1 * len(times)), round(0.05 * len(times))
@@ -88,7 +91,7 @@ def test_a_large_log_gives_less_to_validation_unless_asked(
 ):
     pairs = len({event[:2] for event in EVENTS})
     monkeypatch.setattr("dhsl_dist.data.config.MOST_VALID_PAIRS", pairs // 100)
-    held_out = prepared(log, tmp_path, split=split).manifest.splits["valid"]
+    held_out = prepared(log, tmp_path, split=RANDOM | split).manifest.splits["valid"]
     assert held_out / pairs == pytest.approx(fraction, rel=0.4)
 
 
@@ -100,19 +103,30 @@ def test_a_time_cut_by_dates(log, tmp_path):
 
 
 @pytest.mark.parametrize("target", [None, "buy"])
-def test_leaving_the_last_out_hides_all_that_follows(target, log, tmp_path):
-    dataset = prepared(log, tmp_path, target=target, split={"kind": "last"}, **PARTITIONED)
-    first, history = first_times(target), defaultdict(set)
-    for (user, _, behavior), time in first.items():
+@pytest.mark.parametrize("how", [{"split": {"kind": "last"}}, {"columns": {"order": "time"}}])
+def test_leaving_the_last_visits_out_hides_all_that_follows(target, how, tmp_path):
+    events = [(*event[:3], event[3] // 400 - 4_250_005) for event in EVENTS]  # ties, and below 0
+    log = write_csv(tmp_path / "log.csv", events)
+    dataset = prepared(log, tmp_path / "out", target=target, **how, **PARTITIONED)
+    visits, target_visits = defaultdict(set), defaultdict(set)
+    for user, _, behavior, time in events:
+        visits[user].add(time)
         if target in (None, behavior):
-            history[user].add(time)
+            target_visits[user].add(time)
 
-    def period(edge, time):
-        held_out = sorted(history[edge[0]])[1:][::-1]  # the first always stays
+    def period(user, time):
+        held_out = sorted(target_visits[user])[1:][::-1]  # the first always stays
         reached = [s for s, cut in zip((TEST, VALID), held_out, strict=False) if time >= cut]
         return reached[0] if reached else TRAIN
 
-    assert dataset.edges == expected_splits(target, period)
+    assert stored_events(dataset) == {
+        (user, item, behavior, sorted(visits[user]).index(time)): period(user, time)
+        for user, item, behavior, time in events
+    }
+    assert dataset.edges == expected_splits(
+        target, lambda edge, time: period(edge[0], time // 400 - 4_250_005)
+    )
+    assert dataset.manifest.timeline.kind == "order"
     assert_counts_match(dataset)
 
 
@@ -141,7 +155,10 @@ def test_one_user_who_has_every_item(kind, tmp_path):
         ({"target": "by"}, "data.target=by .* buy, cart, view"),
         ({"split": {"kind": "time", "test_from": "2001-01-01"}}, "nothing to train on"),
         ({"split": {"kind": "time", "test_from": "soon"}}, "data.split.test_from=soon"),
-        ({"split": {"kind": "time", "valid_from": "2040-01-01"}}, "valid_from is after"),
+        (
+            {"split": {"kind": "time", "valid_from": "2040-01-01", "test": 0.1}},
+            "valid_from is after",
+        ),
         ({"min_user_interactions": 999}, "leave nothing"),
         ({"min_rating": 4}, "which column is the rating"),
     ],

@@ -11,7 +11,7 @@ import pytest
 from omegaconf import OmegaConf
 
 from dhsl_dist.data.config import DataConfig
-from dhsl_dist.data.manifest import Manifest, edges_dir, nodes_dir
+from dhsl_dist.data.manifest import Manifest, edges_dir, events_dir, nodes_dir
 from dhsl_dist.preparation import prepare
 
 HEADER = ("user", "item", "behavior", "time")
@@ -38,6 +38,16 @@ def prepared(source: Any, directory: Path, seed: int = 0, **settings: Any) -> Da
         for edge in pq.read_table(edges_dir(directory, number)).to_pylist():
             edges[users[edge["user"]], items[edge["item"]], behavior] = edge["split"]
     return Dataset(directory, manifest, edges, "\n".join(lines))
+
+
+def stored_events(dataset: Dataset) -> dict[tuple[str, str, str, int], int]:
+    """(user, item, behaviour, time) to its split."""
+    users, items = (nodes(dataset.path, side)["id"] for side in ("users", "items"))
+    names = list(dataset.manifest.behaviors)
+    return {
+        (users[e["user"]], items[e["item"]], names[e["behavior"]], e["time"]): e["split"]
+        for e in pq.read_table(events_dir(dataset.path)).to_pylist()
+    }
 
 
 def nodes(directory: Path, side: str) -> dict[str, list]:

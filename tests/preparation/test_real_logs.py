@@ -24,7 +24,7 @@ def counts(m):
     return m.rows_read, m.rows_skipped, m.users, m.items, m.behaviors
 
 
-@pytest.mark.parametrize("kind", ["random", "time"])
+@pytest.mark.parametrize("kind", ["auto", "random", "time"])
 @pytest.mark.parametrize("name", LOGS)
 def test_raw_logs(name, kind, tmp_path):
     columns = {"user": 0, "item": 1, "behavior": 3, "time": 4} if "taobao" in name else {}

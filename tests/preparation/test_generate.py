@@ -2,6 +2,7 @@
 
 import numpy as np
 import pyarrow.parquet as pq
+import pytest
 from prepare_support import prepared
 from pyarrow import csv
 
@@ -41,3 +42,35 @@ def test_a_seed_fixes_the_log_in_either_format(tmp_path):
     assert len(text) == 2500
     assert text == pq.read_table(generate_shop(tmp_path, **shop))
     assert text != pq.read_table(generate_shop(tmp_path, seed=1, **shop))
+    assert text.drop_columns("time") == pq.read_table(generate_shop(tmp_path, times=False, **shop))
+
+
+@pytest.fixture(scope="module")
+def events(tmp_path_factory):
+    log = generate_shop(tmp_path_factory.mktemp("shop"), 300, 400, 60_000, chunk_events=25_000)
+    events = pq.read_table(log).to_pandas()
+    return events.assign(day=(events.time - events.time.min()) // 86_400, cluster=events.item % 10)
+
+
+def test_popular_items_are_launched_and_die(events):
+    days = events.groupby("item").day.agg(["min", "max", "size"]).query("size > 50")
+    assert (days["min"] > 30).sum() > 20
+    assert (days["max"] < 60).sum() > 20
+
+
+def test_many_users_change_their_main_taste_and_many_do_not(events):
+    early, late = (
+        part.groupby("user").cluster.agg(lambda clusters: clusters.mode()[0])
+        for part in (events[events.day < 30], events[events.day >= 60])
+    )
+    assert 0.3 < early.eq(late).mean() < 0.7
+
+
+def test_the_last_view_predicts_the_next(events):
+    views = events[events.behavior == "view"].sort_values(["user", "time"])
+    steps = views.groupby("user").item.diff().dropna()
+    assert steps.isin([10, 20]).mean() > 3 * steps.isin([-10, -20]).mean()
+
+
+def test_purchases_are_repeated(events):
+    assert 0.2 < events[events.behavior == "buy"].duplicated(["user", "item"]).mean() < 0.6

@@ -59,7 +59,7 @@ SAVINGS = {
     "empty-rows.csv": (text().replace(b"\n", b"\n\n,,,\n  \n", 9), {}),
     "title.csv": (b"Export of May\n\n" + text(), {}),
     "padded-title.csv": (b"Product,,,\n,,,\n" + text(), {}),
-    "cut.csv": (text().rpartition(b",")[0], {}),
+    "cut.csv": (text([(*e, "x") for e in EVENTS], NOTED).rpartition(b",")[0], {}),
     "joined.csv": (text(EVENTS[:99]) + text(EVENTS[99:]), {}),
     "names.csv": (text(header=("Customer ID", "StockCode", "EVENT_TYPE", "Date")), {}),
     "reordered.csv": (text([event[::-1] for event in EVENTS], HEADER[::-1]), {}),
