@@ -48,13 +48,14 @@ def main(config: RecommendConfig, world: World) -> None:
     model = Recommender(stored)
     users = _read_ids(config.users_file) if config.users_file else config.users
     users = model.users if users is None else as_text(users)
-    allowed = _read_ids(config.allowed_file) if config.allowed_file else None
+    if config.allowed_file:
+        model = model.restrict(allowed=_read_ids(config.allowed_file))
     world.connect(config.run.timeout)
     stored.require_on_all_ranks(world)
 
     def lists(batch: Any) -> pa.Table:
         return model.recommend(
-            batch, config.k, allowed=allowed, keep_seen=config.keep_seen, only_new=config.only_new
+            batch, config.k, keep_seen=config.keep_seen, only_new=config.only_new
         )
 
     size = max(1, BATCH_ROWS // config.k)

@@ -94,6 +94,12 @@ class Recommender:
         lists = top_k(Factors(*(table[rows] for table in scorer.factors)), itself, scorer.blocks, k)
         return pa.table(self._columns(names, lists), names=["item", "similar", "rank", "score"])
 
+    def restrict(self, *, allowed: Ids) -> "Recommender":
+        """A Recommender whose lists hold only these items. It prepares the filter once."""
+        restricted = Recommender(self._model)
+        restricted._scorer = self._restricted(self._scorer, allowed)
+        return restricted
+
     def _length(self, k: int) -> int:
         require(isinstance(k, Integral) and k >= 1, f"k must be a whole number from 1, not {k!r}")
         return min(int(k), len(self.items))

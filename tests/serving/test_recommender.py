@@ -56,6 +56,15 @@ def test_a_user_alone_gets_the_same_rows_as_in_a_batch(model, options):
     assert alone == model.recommend(users, **options)
 
 
+def test_a_prepared_filter_gives_the_lists_of_allowed(model):
+    users, items = ["stranger", *model.users[:5].to_pylist()], model.items[::3]
+    restricted = model.restrict(allowed=items)
+    assert restricted.recommend(users) == model.recommend(users, allowed=items)
+    assert restricted.similar_items(items[:2]) == model.similar_items(items[:2], allowed=items)
+    assert set(items_of(restricted.recommend(users))) <= set(items.to_pylist())
+    assert not set(items_of(model.recommend(users))) <= set(items.to_pylist())
+
+
 def test_only_new_lists_what_a_user_never_touched(model, log):
     user = log.user.mode()[0]
     found = items_of(model.recommend(user, k=1000, only_new=True))
