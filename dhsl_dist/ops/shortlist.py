@@ -19,7 +19,7 @@ from dhsl_dist.ops.indexing import kth_smallest
 # The k-th best of the groups' maxima bounds the k-th best score, and maxima are cheap.
 GROUP, GROUPS_FOR_EACH_PLACE = 32, 8
 BARRED = -1.0
-FLOAT_ERROR = 2**-16  # relative, and more than any sum in the 8-bit kernel makes
+FLOAT_ERROR = 2**-16  # relative, and more than any sum for one query makes
 
 # torch has no public product of bytes, and without VNNI its private one is a plain loop.
 _int8_product = getattr(torch, "_int_mm", None)
@@ -40,27 +40,27 @@ class Shortlister:
     def shortlists(self, queries: Tensor, barred: Places, k: int) -> Iterator[Places]:
         """The candidates of some queries at a time, so that memory stays bounded."""
         k = min(k, len(self._rows))
-        if queries.shape[0] == 1 and queries.is_cpu and USE_INT8:
-            items = self._int8.shortlist(queries.numpy(), barred[1], k)
+        if queries.shape[0] == 1 and queries.is_cpu:
+            items = self._one_query.shortlist(queries.numpy(), barred[1], k)
             yield np.zeros_like(items), items
             return
         step = chunk_rows(queries, max(len(self._rows) // 24, 8 * k))
         for first in range(0, len(queries), step):
             part = slice(*barred[0].searchsorted(np.array([first, first + step], np.int32)))
             places = barred[0][part] - first, barred[1][part]
-            query, item = self._floats.shortlist(queries[first : first + step], places, k)
+            query, item = self._batch.shortlist(queries[first : first + step], places, k)
             yield query.cpu().numpy() + first, item.cpu().numpy()
 
     @cached_property
-    def _floats(self) -> "_FloatKernel":
-        return _FloatKernel(self._vectors[self._rows], self._bias[self._rows])
+    def _batch(self) -> "_BatchKernel":
+        return _BatchKernel(self._vectors[self._rows], self._bias[self._rows])
 
     @cached_property
-    def _int8(self) -> "_Int8Kernel":
-        return _Int8Kernel(self._vectors[self._rows].numpy(), self._bias[self._rows].numpy())
+    def _one_query(self) -> "_OneQueryKernel":
+        return _OneQueryKernel(self._vectors[self._rows].numpy(), self._bias[self._rows].numpy())
 
 
-class _FloatKernel:
+class _BatchKernel:
     """In bf16 where that is faster. Each query's scores are moved and scaled to between 0 and 2."""
 
     def __init__(self, vectors: Tensor, bias: Tensor) -> None:
@@ -92,25 +92,28 @@ class _FloatKernel:
         return query[row], member.mul_(groups).add_(group[row])
 
 
-class _Int8Kernel:
-    """For one query on a CPU, where reading the items and calling torch take all the time."""
+class _OneQueryKernel:
+    """For a CPU, where reading the items and calling torch take all the time. So it works in
+    NumPy, and on 8-bit items where the CPU multiplies those fast."""
 
     def __init__(self, vectors: np.ndarray, bias: np.ndarray) -> None:
-        padding = 0, -len(bias) % GROUP
-        whole, self._step = _quantize(vectors)
-        self._error = _longest(whole * np.float32(self._step) - vectors)
+        padding, self._product = (0, -len(bias) % GROUP), _int8_product if USE_INT8 else None
+        table, self._step = _quantize(vectors) if self._product else (vectors, 1.0)
+        self._error = _longest(table * np.float32(self._step) - vectors)
         self._longest = _longest(vectors) + self._error
-        rows = torch.from_numpy(np.pad(whole, (padding, (0, 0))))
+        rows = torch.from_numpy(np.pad(table, (padding, (0, 0))))
         # torch misreads the strides of a transposed single column.
         self._table = rows.T if rows.shape[1] > 1 else rows.view(1, -1)
         self._bias = np.pad(bias, padding, constant_values=-np.inf)
         self._bias_error = FLOAT_ERROR * (1 + float(np.abs(bias).max()))
 
     def shortlist(self, query: np.ndarray, barred: np.ndarray, k: int) -> np.ndarray:
-        assert _int8_product
-        whole, step = _quantize(query)
-        scores = _int8_product(torch.from_numpy(whole), self._table).numpy()[0].astype(np.float32)
-        scores *= step * self._step
+        if self._product:
+            whole, step = _quantize(query)
+            scores = self._product(torch.from_numpy(whole), self._table).numpy()[0]
+            scores = np.multiply(scores, step * self._step, dtype=np.float32)
+        else:
+            scores, step = query[0] @ self._table.numpy(), 0.0
         scores += self._bias
         scores[barred] = -np.inf
         many = len(scores) >= GROUP * GROUPS_FOR_EACH_PLACE * k

@@ -10,7 +10,9 @@ from support import normal, random_behaviors
 from dhsl_dist.ops import shortlist
 
 
-@pytest.mark.parametrize(("kernel", "queries"), [("float32", 9), ("bfloat16", 9), ("int8", 1)])
+@pytest.mark.parametrize(
+    ("kernel", "queries"), [("float32", 9), ("bfloat16", 9), ("float32", 1), ("int8", 1)]
+)
 @given(
     st.integers(0, 99),
     st.integers(2, 3000),

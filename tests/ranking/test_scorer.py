@@ -65,7 +65,7 @@ def test_top_k_is_a_stable_sort_of_all_scores(seed, items, k, block, exclude, re
         candidates &= torch.arange(items) % 6 == 0
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("dhsl_dist.ranking.catalogue.BLOCK_ITEMS", block)
-        patch.setattr("dhsl_dist.ops.shortlist.USE_INT8", True)
+        patch.setattr("dhsl_dist.ops.shortlist.USE_INT8", seed % 2)
         assert_sorted_lists(scorer.top_k(users, k, exclude), scores, candidates, k)
         alone = scorer.top_k(users.take(torch.tensor([2])), k, exclude)
         assert_sorted_lists(alone, scores[2:3], candidates[2:3], k)
