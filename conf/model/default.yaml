@@ -1,4 +1,5 @@
-# DHSL-Cu set up for recommendation quality. dhsl_dist/model/config.py explains each setting.
+# DHSL-Cu set up for recommendation quality. Each setting is explained in its config class, which
+# dhsl_dist/model/config.py names.
 defaults:
   - schema
 

@@ -35,7 +35,7 @@ def ranking_dataset(data: Path, name: str, scratch: Path) -> Path:
 
 
 class Ours:
-    """A dataset in memory, and one judge of all contestants on all its validation users."""
+    """A dataset in memory, and one evaluator of all contestants on all its validation users."""
 
     def __init__(self, dataset: Path, *overrides: str) -> None:
         self.config = config = job_settings("evaluation.users=1000000", *overrides)

@@ -85,7 +85,7 @@ def _gowalla_run(data: Path, scratch: Path) -> Path:
 
 
 def lightgcn(data: Path, scratch: Path, turns: int) -> None:
-    """One turn. The peer gets our time, and is judged on the clock of its training alone."""
+    """One turn. The peer gets our time, and only its training is on the clock."""
     ours = Ours(ranking_dataset(data, "gowalla", scratch))
     shutil.rmtree(scratch / RUN, ignore_errors=True)
     ours_took = seconds(partial(_gowalla_run, data, scratch))
