@@ -1,13 +1,11 @@
 """The layout of a prepared dataset, and the manifest that describes it."""
 
-import json
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from dhsl_dist.data.normalize import BehaviorRules, behavior_name  # noqa: F401
+from dhsl_dist.data.normalize import BehaviorRules
 from dhsl_dist.data.timeline import Timeline
-from dhsl_dist.errors import UserError, require
 from dhsl_dist.storage.formats.dataset import DATASET
 
 # Values of an edge's `split` column.
@@ -68,21 +66,3 @@ class Manifest:
         fields = DATASET.read(dataset)
         fields["timeline"] = fields["timeline"] and Timeline(**fields["timeline"])
         return cls(**fields)
-
-
-def read_versioned(path: Path, kind: str, version: int) -> dict[str, Any]:
-    """The fields of a JSON file that must be of this format and version."""
-    try:
-        fields = json.loads(path.read_bytes())
-    except (OSError, ValueError) as error:
-        raise UserError(f"{path.parent} is not a readable {kind}: {error}") from error
-    require(
-        isinstance(fields, dict) and fields.pop("format", None) == kind,
-        f"{path.parent} is not a {kind}",
-    )
-    found = fields.pop("format_version", None)
-    require(
-        found == version,
-        f"{path} has format version {found} and this release reads {version}: upgrade dhsl-dist",
-    )
-    return fields

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-import duckdb
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
@@ -13,12 +12,10 @@ from pyarrow import csv
 from dhsl_dist.data.config import DataConfig
 from dhsl_dist.errors import UserError, require
 from dhsl_dist.preparation.readers.columns import sides_named
-from dhsl_dist.preparation.readers.dialect import sniff
+from dhsl_dist.preparation.readers.dialect import TOP_ROWS, Dialect
 from dhsl_dist.preparation.readers.table import SAMPLE_BYTES, Block
 from dhsl_dist.preparation.readers.text import MAX_ROW_BYTES, TextFile
-
-TOP_ROWS = 100  # among which the header is looked for
-RECBOLE_TYPE = re.compile(r":(token|float)(_seq)?$")
+from dhsl_dist.preparation.readers.values import NUMBER
 
 
 class DelimitedFile(TextFile):
@@ -28,17 +25,12 @@ class DelimitedFile(TextFile):
         head = self._head()
         if not head.strip():
             return
-        try:
-            self._dialect, typed_as_header = sniff(head, config)
-        except duckdb.Error as error:
-            advice = "check data.separator, and look for a stray quote near the top"
-            raise UserError(f"{name} does not read as a table: {advice}") from error
-
+        self._dialect = Dialect.of(head, config)
         lines = head.splitlines(keepends=True)[:TOP_ROWS]
-        rows = {n: row for n, line in enumerate(lines) if any(row := self._cells(line))}
+        rows = {n: row for n, line in enumerate(lines) if any(row := self._dialect.cells(line))}
         if not rows:
             return
-        header = self._find_header(rows, typed_as_header, config)
+        header = self._find_header(rows, config)
         first = min(rows) if header is None else header
         self.has_names = header is not None
         self.stored_columns = (
@@ -58,17 +50,12 @@ class DelimitedFile(TextFile):
         last_line = re.split(rb"[\r\n]", tail)[-1]
         if (
             b'"' not in last_line
-            and 2 <= len(self._cells(last_line)) == len(self.stored_columns) - 1
+            and 2 <= len(self._dialect.cells(last_line)) == len(self.stored_columns) - 1
         ):
             self.cut_at = f"{self.name}, line {self._line_at(self._size)}"
             self.form += ", the last row cut short of its last field"
 
-    def _cells(self, line: bytes) -> list[str]:
-        return [RECBOLE_TYPE.sub("", cell) for cell in self._dialect.cells(line)]
-
-    def _find_header(
-        self, rows: dict[int, list[str]], typed_as_header: bool | None, config: DataConfig
-    ) -> int | None:
+    def _find_header(self, rows: dict[int, list[str]], config: DataConfig) -> int | None:
         """The number of the line that names the columns. What is above it is a title."""
         if config.header is False:
             return None
@@ -77,6 +64,14 @@ class DelimitedFile(TextFile):
                 return number
         first, *others = rows.values()
         names_an_id = sides_named(first, config)
+        # Over columns of numbers a header has words. Columns of text tell nothing.
+        numeric = [
+            n for n, cells in enumerate(zip(*others, strict=False)) if all(map(_is_number, cells))
+        ]
+        tops = [
+            first[n] for n in numeric if n < len(first) and first[n] not in ("", *config.missing)
+        ]
+        typed_as_header = not all(map(_is_number, tops)) if tops else None
         if config.header or len(first) == 1 or (typed_as_header and names_an_id):
             return min(rows)
         if typed_as_header is False or any(_look_alike(first, row) for row in others):
@@ -150,6 +145,10 @@ class DelimitedFile(TextFile):
             f"{self.name}, line {line}: {row.actual_columns} fields where the first row has "
             f"{row.expected_columns} (separated by {self._dialect.separator!r}): {text[:200]!r}"
         )
+
+
+def _is_number(cell: str) -> bool:
+    return bool(re.match(NUMBER, cell))
 
 
 def _look_alike(row: list[str], other: list[str]) -> bool:

@@ -1,14 +1,22 @@
-"""How a delimited file separates and quotes its fields."""
+"""How a delimited file separates and quotes its fields.
+
+Arrow parses the rows. Two jobs are beyond it. It needs one field count, so the first lines, which
+may hold a title, are split by Python's `csv`. And it passes over stray quotes and cannot say where
+a row ends, so `open_quote` checks the quotes and finds the places to cut blocks.
+"""
 
 import csv
 import re
-from dataclasses import dataclass
-from tempfile import NamedTemporaryFile
+from collections import Counter
+from dataclasses import dataclass, replace
 
 from dhsl_dist.data.config import DataConfig
-from dhsl_dist.preparation.readers.sql import connect
+from dhsl_dist.preparation.readers.columns import sides_named
 
 UNIT_SEPARATOR = "\x1f"
+SEPARATORS = ("\t", "::", "|", ";", ",", " ")  # the rarest in ordinary text first
+TOP_ROWS = 100  # which tell the separator, and among which the header is looked for
+RECBOLE_TYPE = re.compile(r":(token|float)(_seq)?$")
 
 
 @dataclass(frozen=True)
@@ -16,6 +24,31 @@ class Dialect:
     separator: str
     quote: str  # empty for none
     backslash_escapes: bool
+
+    @classmethod
+    def of(cls, head: bytes, config: DataConfig) -> "Dialect":
+        """The separator that reveals a header, or else gives most lines one number of fields."""
+        lines = [line for line in head.splitlines()[:TOP_ROWS] if line.strip()]
+
+        def with_escapes(separator: str) -> Dialect:
+            plain = cls(separator, config.quote, bool(config.backslash_escapes))
+            if config.backslash_escapes is not None or b"\\" not in head:
+                return plain
+            both = plain, replace(plain, backslash_escapes=True)
+            stops = [dialect.open_quote(head) for dialect in both]
+            return both[stops[0] is not None and (stops[1] is None or stops[1] > stops[0])]
+
+        def fit(dialect: Dialect) -> tuple[bool, float]:
+            rows = [row for line in lines if len(row := dialect.cells(line)) > 1]
+            alike = max(Counter(map(len, rows)).values(), default=0)
+            if dialect.separator == " ":  # any text has spaces, so they count only as a last resort
+                return False, min(alike, 0.5)
+            return any(sides_named(row, config) == 2 for row in rows), alike
+
+        if config.separator is not None:
+            return with_escapes(config.separator.replace("\\t", "\t"))
+        present = [separator for separator in SEPARATORS if separator.encode() in head]
+        return max(map(with_escapes, present or ","), key=fit)
 
     @property
     def delimiter(self) -> str:
@@ -31,7 +64,7 @@ class Dialect:
     def cells(self, line: bytes) -> list[str]:
         text = self.standardize(line[: csv.field_size_limit()]).decode(errors="replace")
         reader = csv.reader([text], delimiter=self.delimiter, quotechar=self.quote or None)
-        return [cell.strip() for cell in next(reader)]
+        return [RECBOLE_TYPE.sub("", cell.strip()) for cell in next(reader)]
 
     def open_quote(self, data: bytes) -> int | None:
         """Where the first quoted field starts that `data` does not close properly, if any.
@@ -54,25 +87,3 @@ class Dialect:
         quote = self.quote.encode()
         pieces = data.split(b"\\\\")  # an escaped backslash escapes nothing
         return b"\\\\".join(piece.replace(b"\\" + quote, quote * 2) for piece in pieces)
-
-
-def sniff(head: bytes, config: DataConfig) -> tuple[Dialect, bool | None]:
-    """A file's dialect, and whether its first row is typed like a header (None if all is text)."""
-    options = {"quote": config.quote}
-    if config.separator is not None:
-        options["delim"] = config.separator.replace("\\t", "\t")
-    with NamedTemporaryFile() as sample, connect() as database:
-        sample.write(b"\n".join(head.splitlines()))  # the sniffer refuses mixed line ends
-        if config.quote and head.count(config.quote.encode()) % 2:
-            sample.write(f"...{config.quote}".encode())  # the sample may end inside a field
-        sample.flush()
-        # Lenient, so that a malformed row is reported as that and does not change the dialect.
-        [(separator, escape, has_header, columns)] = database.execute(
-            "SELECT Delimiter, Escape, HasHeader, Columns FROM sniff_csv($path, comment='', "
-            f"null_padding=true, ignore_errors=true, {', '.join(f'{o}=${o}' for o in options)})",
-            {"path": sample.name, **options},
-        ).fetchall()
-    escapes = escape == "\\" if config.backslash_escapes is None else config.backslash_escapes
-    all_text = all(column["type"] == "VARCHAR" for column in columns)
-    dialect = Dialect(options.get("delim", separator), config.quote, escapes)
-    return dialect, None if all_text else has_header

@@ -1,19 +1,18 @@
 """Opening an input file, wherever it is and however it is packed, as the right `TableFile`."""
 
-import bz2
 import codecs
-import gzip
 import io
 import lzma
 import shutil
 import zipfile
 import zlib
-from collections.abc import Callable
 from pathlib import Path
 from typing import IO, Any
 
 import fsspec
 import pyarrow as pa
+from fsspec.implementations.local import LocalFileSystem
+from fsspec.utils import infer_compression
 
 from dhsl_dist.data.config import DataConfig
 from dhsl_dist.errors import UserError, require
@@ -26,21 +25,21 @@ from dhsl_dist.preparation.readers.text import ENCODING_ADVICE
 from dhsl_dist.preparation.stages.spill import atomically
 
 
-def _open_zip(path: Path) -> IO[bytes]:
-    archive = zipfile.ZipFile(path)
-    members = [n for n in archive.namelist() if not n.endswith("/") and "__MACOSX/" not in n]
-    if len(members) != 1:
-        raise zipfile.BadZipFile(f"it holds {len(members)} files; unpack it and name those to read")
-    return archive.open(members[0])
+def _unpacked(path: Path, suffix: str) -> IO[bytes]:
+    if suffix == ".zst":  # fsspec would need another package for it
+        return pa.input_stream(path, compression="zstd")
+    if suffix == ".zip":  # fsspec would silently read the first of several files
+        archive = zipfile.ZipFile(path)
+        names = [n for n in archive.namelist() if not n.endswith("/") and "__MACOSX/" not in n]
+        if len(names) != 1:
+            raise zipfile.BadZipFile(
+                f"it holds {len(names)} files; unpack it and name those to read"
+            )
+        return archive.open(names[0])
+    return LocalFileSystem().open(str(path), compression=infer_compression(suffix))
 
 
-DECOMPRESSORS: dict[str, Callable[[Path], Any]] = {
-    ".gz": gzip.open,
-    ".bz2": bz2.open,
-    ".xz": lzma.open,
-    ".zip": _open_zip,
-    ".zst": lambda path: pa.input_stream(path, compression="zstd"),
-}
+PACKED_SUFFIXES = (".gz", ".bz2", ".xz", ".zip", ".zst")
 READ_ERRORS = (OSError, EOFError, lzma.LZMAError, zipfile.BadZipFile, zlib.error)
 JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
 SPREADSHEET_SUFFIXES = (".xlsx", ".xls", ".ods")
@@ -56,8 +55,8 @@ def open_table(file: InputFile, config: DataConfig, scratch: Path) -> TableFile:
             filesystem, remote_path = fsspec.core.url_to_fs(file.url)
             with atomically(path) as draft:
                 filesystem.get_file(remote_path, str(draft))
-        if name.suffix in DECOMPRESSORS and not _is_parquet(path):
-            path = _copy(DECOMPRESSORS[name.suffix](path), scratch / "unpacked")
+        if name.suffix in PACKED_SUFFIXES and not _is_parquet(path):
+            path = _copy(_unpacked(path, name.suffix), scratch / "unpacked")
             name = name.with_suffix("")
         if name.suffix == ".parquet" or _is_parquet(path):
             return ParquetFile(file.name, path)
