@@ -36,15 +36,22 @@ def conclusion(report: dict[str, Any]) -> str:
     if not (found := report.get("comparison")):
         return "No pairs were held out, so there is no way to tell whether the model is any good."
     split, metric, name = found["split"], found["metric"], found["baseline"]
-    baseline = f"the best simple baseline ({name})"
-    claim = {
-        "better": f"The model beats {baseline}",
-        "worse": f"The model is worse than {baseline}",
-        "level": f"The model is not measurably better than {baseline}",
-        "unknown": f"There is too little data to tell whether the model beats {baseline}",
-    }[found["verdict"]]
-    return (
-        f"{claim}: {split} {metric} is {report[split][metric]:.4f} against "
-        f"{report['rules'][split][name][metric]:.4f}, a difference of {found['difference']:+.4f} "
-        f"+/- {found['margin']:.4f} (95% interval, {report[split]['users']:,} users)."
+    users = report[split][metric.rpartition("ndcg")[0] + "users"]
+    sentence = (
+        f"{_claim(found, 'the model', f'the best simple baseline ({name})')}: {split} {metric} is "
+        f"{report[split][metric]:.4f} against {report['rules'][split][name][metric]:.4f}, a "
+        f"difference of {found['difference']:+.4f} +/- {found['margin']:.4f} (95% interval, "
+        f"{users:,} users)"
     )
+    if repeats := found.get("with_repeats"):
+        sentence += f"; with repeats, {_claim(repeats, 'it', repeats['baseline'])}"
+    return f"{sentence[0].upper()}{sentence[1:]}."
+
+
+def _claim(comparison: dict[str, Any], model: str, baseline: str) -> str:
+    return {
+        "better": f"{model} beats {baseline}",
+        "worse": f"{model} is worse than {baseline}",
+        "level": f"{model} is not measurably better than {baseline}",
+        "unknown": f"there is too little data to tell whether {model} beats {baseline}",
+    }[comparison["verdict"]]

@@ -33,8 +33,8 @@ class EvaluationConfig(ReportConfig):
             require_range(f"evaluation.{key}", getattr(self, key), 1)
         require_range("evaluation.patience", self.patience, 0)
         require_range("evaluation.tie", self.tie, 0, 1)
-        ranked = (f"{name}@{k}" for k in self.ks for name in ("recall", "ndcg", "hit"))
-        names = ["auroc", "auprc", *ranked]
+        ranked = [f"{name}@{k}" for k in self.ks for name in ("recall", "ndcg", "hit")]
+        names = ["auroc", "auprc", *ranked, *(f"with_repeats/{name}" for name in ranked)]
         require(
             self.metric in names,
             f"evaluation.metric must be one of {', '.join(names)}, not {self.metric!r}",

@@ -7,9 +7,10 @@ from typing import Any
 from torch import Tensor
 
 from dhsl_dist.data.dataset_shard import DatasetShard
+from dhsl_dist.data.manifest import TEST, VALID
 from dhsl_dist.data.sides import Sides
 from dhsl_dist.evaluation.config import EvaluationConfig
-from dhsl_dist.evaluation.metrics import Metrics
+from dhsl_dist.evaluation.metrics import WITH_REPEATS, Metrics
 from dhsl_dist.evaluation.report import Report, Result, evaluate, evaluate_baselines
 from dhsl_dist.evaluation.sets import EvaluationSet, HeldOut
 from dhsl_dist.evaluation.snapshot import ObservedEdges, Snapshot
@@ -37,7 +38,8 @@ class Evaluator:
         self.key = Key(seed) / "evaluation"
         self.training = ObservedEdges(data, data.train)
         self.prior = LinearHead.prior(data.manifest, model.recommendation, data.world.device)
-        self._sample = HeldOut(data, data.valid, config.users, self.key)
+        with_repeats = config.metric.startswith(WITH_REPEATS)
+        self._sample = HeldOut(data, VALID, config.users, self.key, with_repeats)
 
     @property
     def can_validate(self) -> bool:
@@ -86,12 +88,15 @@ class Evaluator:
         """`valid` and `test` metrics, and the baselines'. `graphs` is the training graph."""
         data, most_users = self.data, self.config.final_users
         report = Report(data.world, head, self.config.ks)
-        report.fields |= {"valid": {}, "test": {}}
-        if (valid := HeldOut(data, data.valid, most_users, self.key)).available:
+        repeats = data.manifest.timeline is not None
+        # A dataset of format 1 has no timeline, however it was split.
+        by_time = repeats or data.manifest.source["settings"]["split"]["kind"] in ("time", "last")
+        report.fields |= {"valid": {}, "test": {}, "random_split": not by_time}
+        if (valid := HeldOut(data, VALID, most_users, self.key, repeats)).available:
             snapshot = self.training.encode(encoder, tables, graphs)
             report.add("valid", self._validation_set(valid, snapshot), None)
             del snapshot
-        if (test := HeldOut(data, data.test, most_users, self.key)).available:
+        if (test := HeldOut(data, TEST, most_users, self.key, repeats)).available:
             observed = ObservedEdges(data, self._before_validation.pairs, data.valid)
             on = test.for_model(observed.encode(encoder, tables))
             report.add("test", on, report.fields["valid"].get("threshold"))

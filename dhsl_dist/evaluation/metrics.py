@@ -11,7 +11,9 @@ from dhsl_dist.parallel.world import World
 from dhsl_dist.ranking.top_k import Lists
 
 Metrics = dict[str, float]
-NOT_METRICS = ("users", "threshold")  # they travel with the metrics, and are not shown as such
+WITH_REPEATS = "with_repeats/"  # before the metrics of lists that may hold what the user has
+# Names that end in these travel with the metrics, and are not shown as such.
+NOT_METRICS = ("users", "with_repeats/users", "threshold", "margin", "repeat_fraction")
 
 
 def link_metrics(scores: np.ndarray, labels: np.ndarray, threshold: float | None = None) -> Metrics:

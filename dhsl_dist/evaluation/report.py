@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dhsl_dist.evaluation.comparison import LEAST_USERS, Z_95, compare
-from dhsl_dist.evaluation.metrics import Metrics, list_metrics, pooled_link_metrics
+from dhsl_dist.evaluation.comparison import LEAST_USERS, Z_95, compare, standard_error
+from dhsl_dist.evaluation.metrics import WITH_REPEATS, Metrics, list_metrics, pooled_link_metrics
 from dhsl_dist.evaluation.sets import EvaluationSet
 from dhsl_dist.parallel.world import World
 from dhsl_dist.ranking.baselines import baselines
@@ -37,10 +37,17 @@ def evaluate(
 ) -> Result:
     scorer, (user, item, label) = Scorer.of(head, on.catalogue), on.links
     links = pooled_link_metrics(world, scorer.score(on.users, user, item), label, threshold)
-    lists = scorer.top_k(on.users, max(ks), head.roles.target_bits)
+    result = Result(links, {}, world.count(int(label.sum())))
     items = on.catalogue.count(len(scorer.factors.bias))
-    means, by_user = list_metrics(world, lists, on.relevant, items, ks)
-    return Result(links | means, by_user, world.count(int(label.sum())))
+    kinds = [("", on.first_time(head.roles.target_bits), head.roles.target_bits)]
+    if on.with_repeats:
+        kinds.append((WITH_REPEATS, on.relevant, 0))
+    for prefix, relevant, exclude in kinds:
+        lists = scorer.top_k(on.users, max(ks), exclude)
+        means, by_user = list_metrics(world, lists, relevant, items, ks)
+        result.metrics.update({prefix + name: value for name, value in means.items()})
+        result.by_user.update({prefix + name: values for name, values in by_user.items()})
+    return result
 
 
 def evaluate_baselines(
@@ -54,15 +61,23 @@ class Report:
 
     def __init__(self, world: World, head: Head, ks: Sequence[int]) -> None:
         self._world, self._head, self._ks = world, head, ks
-        self.fields: dict[str, Any] = {"rules": {}}
+        self.fields: dict[str, Any] = {"ks": list(ks), "rules": {}}
 
     def add(self, split: str, on: EvaluationSet, threshold: float | None) -> None:
         model = evaluate(self._world, self._head, on, self._ks, threshold)
         others = evaluate_baselines(self._world, self._head.roles, on, self._ks)
         self.fields[split] = model.metrics
         self.fields["rules"][split] = {name: other.metrics for name, other in others.items()}
-        if (metric := f"ndcg@{min(self._ks)}") not in model.by_user:  # the sample drew no user
-            return
-        by_user = {name: other.by_user[metric] for name, other in others.items()}
-        found = compare(model.by_user[metric], by_user)
-        self.fields["comparison"] = {"split": split, "metric": metric, **found}
+        if on.with_repeats and (pairs := self._world.count(len(on.relevant))):
+            first = self._world.count(len(on.first_time(self._head.roles.target_bits)))
+            model.metrics["repeat_fraction"] = 1 - first / pairs
+        comparisons = []
+        for metric in (f"{prefix}ndcg@{min(self._ks)}" for prefix in ("", WITH_REPEATS)):
+            if (values := model.by_user.get(metric)) is not None:
+                model.metrics[f"{metric}_margin"] = Z_95 * standard_error(values)
+                by_user = {name: other.by_user[metric] for name, other in others.items()}
+                comparisons.append({"split": split, "metric": metric, **compare(values, by_user)})
+        if comparisons:  # a small sample may draw no user
+            self.fields["comparison"] = comparisons[0]
+        if len(comparisons) > 1:
+            comparisons[0]["with_repeats"] = comparisons[1]

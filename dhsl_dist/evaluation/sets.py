@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from dhsl_dist.data.dataset_shard import DatasetShard
+from dhsl_dist.data.manifest import VALID
 from dhsl_dist.data.normalize import UNKNOWN, find_rows, plain_ids
 from dhsl_dist.data.pairs import Pairs
 from dhsl_dist.errors import require
@@ -28,34 +29,51 @@ class EvaluationSet:
 
     catalogue: Catalogue
     users: Users
-    relevant: Pairs  # what their lists should hold
+    relevant: Pairs  # all their target pairs in the period, repeats included
     links: tuple[Tensor, Tensor, Tensor]  # the user, item and label of each pair to classify
+    with_repeats: bool  # whether lists that keep what a user has are evaluated too
+
+    def first_time(self, target_bits: int) -> Pairs:
+        """The relevant pairs that a default list may hold. A repeat is no miss of such a list."""
+        earlier = self.users.history.behaviors_at(self.relevant.user, self.relevant.item)
+        return self.relevant[earlier & target_bits == 0]
 
 
 class HeldOut:
     """The held-out target pairs of about `most_users` users, the same ones on any rank count."""
 
-    def __init__(self, data: DatasetShard, pairs: Pairs, most_users: int, key: Key) -> None:
-        self._target_bits, pairs = data.target_bits, pairs.having(data.target_bits)
+    def __init__(
+        self, data: DatasetShard, split: int, most_users: int, key: Key, with_repeats: bool
+    ) -> None:
+        self._target_bits, self._with_repeats = data.target_bits, with_repeats
+        pairs = first_time = (data.valid if split == VALID else data.test).having(data.target_bits)
+        if with_repeats and data.events is not None:
+            events = data.events[data.events.split == split]
+            period = Pairs(events.user, events.item, 1 << events.behavior.int())
+            pairs = Pairs.merge([period.having(data.target_bits)])
         users, first = pairs.user.unique_consecutive(), data.shards.users.start
         self.available = data.world.count(len(users))
         draws = (key / "users").hash32(users + first)
         self._users = users[draws <= threshold(most_users / max(1, self.available))]
         self._relevant = pairs.of_users(self._users)
-        ids = replace(self._relevant, user=self._users[self._relevant.user]).ids(first)
+        self._positives = first_time.of_users(self._users)
+        ids = replace(self._positives, user=self._users[self._positives.user]).ids(first)
         self._random_items = (key / "negatives").below(ids, data.shards.items.total).int()
 
     def for_model(self, snapshot: Snapshot) -> EvaluationSet:
-        """The links are each held-out pair, and one random item for its user."""
+        """The links are each first-time pair, and one random item for its user."""
         relevant, catalogue, users = self._relevant, snapshot.catalogue, snapshot.users(self._users)
-        user, item = relevant.user.repeat(2), torch.cat([relevant.item, self._random_items])
-        label = torch.arange(len(user), device=user.device) < len(relevant)
+        user, item = (
+            self._positives.user.repeat(2),
+            torch.cat([self._positives.item, self._random_items]),
+        )
+        label = torch.arange(len(user), device=user.device) < len(self._positives)
         observed = users.history.behaviors_at(user, item) & self._target_bits
         linked = (observed | relevant.behaviors_at(user, item)) != 0
         items, rows = catalogue.fetch(catalogue.nodes, item)
         kept = users.nodes.has_edges[user] & items.has_edges[rows] & (label | ~linked)
         links = user[kept], item[kept], label[kept]
-        return EvaluationSet(catalogue, users, relevant, links)
+        return EvaluationSet(catalogue, users, relevant, links, self._with_repeats)
 
 
 def from_test_file(
@@ -90,7 +108,9 @@ def from_test_file(
     users = model.users_at(rows.masked_fill(rows >= len(model.user_ids), UNKNOWN))
     relevant = Pairs.merge([Pairs(place, item, torch.ones_like(item))[own & label]])
     links = place[own & known], item[own & known], label[own & known]
-    return EvaluationSet(Catalogue(model.items), users, relevant, links)
+    found = EvaluationSet(Catalogue(model.items), users, relevant, links, with_repeats=False)
+    repeats = len(relevant) - len(found.first_time(model.head.roles.target_bits))
+    return replace(found, with_repeats=world.count(repeats) > 0)
 
 
 def _numbers(column: pa.ChunkedArray, stored: pa.Array) -> Tensor:

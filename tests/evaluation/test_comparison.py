@@ -28,6 +28,8 @@ def test_training_beats_the_best_baseline_where_tastes_differ(tmp_path):
     np.savetxt(log, np.stack([user, item], 1), "%d", ",", header="user,item", comments="")
     said = train_saying(prepared(log, tmp_path / "data"), tmp_path / "run", "train.steps=3")
     assert "The model beats the best simple baseline (popularity): test ndcg@10" in said
+    assert "The split is random, so these figures are no forecast" in said
+    assert "with repeats" not in said
 
 
 @pytest.mark.parametrize(

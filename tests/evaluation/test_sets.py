@@ -60,7 +60,8 @@ def test_the_runs_data_settings_hold_unless_overridden(run, tmp_path, overrides,
 
     relevant = test.query(positive)[["user", "item"]].drop_duplicates().astype(str)
     wanted = relevant.groupby("user").size()
-    lists = Recommender.load(run).recommend(wanted.index, k=7).to_pandas()
+    lists = Recommender.load(run).recommend(wanted.index, k=7, keep_seen=True).to_pandas()
     recall = (lists.merge(relevant).groupby("user").size() / wanted).fillna(0).mean()
     found = json.loads((tmp_path / "report.json").read_text())["test"]
-    assert (found["users"], found["recall@7"]) == (len(wanted), pytest.approx(recall))
+    assert found["with_repeats/users"] == len(wanted)
+    assert found["with_repeats/recall@7"] == pytest.approx(recall)

@@ -212,9 +212,14 @@ def test_evaluate_on_a_brought_file_equals_plain_metrics(finished_run, model, lo
     found = evaluated(
         finished_run, tmp_path / "report.json", f"test={tmp_path}/test.csv", ranks=ranks
     )
-    wanted = test.groupby("user").size()
-    hits = model.recommend(wanted.index).to_pandas().merge(test).groupby("user").size()
-    assert found["test"]["recall@10"] == pytest.approx((hits / wanted).fillna(0).mean())
+    bought = set(log[log.behavior == "buy"][["user", "item"]].itertuples(index=False))
+    new = test[[pair not in bought for pair in test.itertuples(index=False)]]
+    assert found["test"]["repeat_fraction"] == pytest.approx(1 - len(new) / len(test))
+    for prefix, pairs in (("", new), ("with_repeats/", test)):
+        wanted = pairs.groupby("user").size()
+        lists = model.recommend(wanted.index, keep_seen=bool(prefix)).to_pandas()
+        recall = (lists.merge(pairs).groupby("user").size() / wanted).fillna(0).mean()
+        assert found["test"][f"{prefix}recall@10"] == pytest.approx(recall)
 
 
 @pytest.mark.parametrize(("behaviors", "target"), [(1, "view"), (12, "buy"), (12, "gift")])
