@@ -6,7 +6,7 @@ defaults:
 hydra:
   help:
     header: |
-      Report a finished run's metrics beside two simple rules.
+      Report a finished run's metrics beside the baselines'.
 
         python -m dhsl_dist.evaluate run.dir=runs/shop
         python -m dhsl_dist.evaluate run.dir=runs/shop test=next_week.csv

@@ -2,13 +2,15 @@
 
 import re
 import sys
+from contextlib import ExitStack
 
 from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
 
-from dhsl_dist.cli.allocator import use_huge_pages
+from dhsl_dist.cli.allocator import limit_fragmentation, use_huge_pages
 from dhsl_dist.cli.command import log
 from dhsl_dist.cli.ranks import run_on_ranks
+from dhsl_dist.cli.signals import StopSignals
 from dhsl_dist.parallel.world import World
 from dhsl_dist.safe_text import without_secrets
 from dhsl_dist.storage.paths import local_path
@@ -16,14 +18,25 @@ from dhsl_dist.training.config import JobConfig
 from dhsl_dist.training.resolution import resolve
 from dhsl_dist.training.run_folder import default_run_dir
 from dhsl_dist.training.settings import Settings
+from dhsl_dist.training.sizing import Estimate
+
+# One for the process: a signal that comes as one trial of a sweep ends must stop the next.
+SIGNALS = StopSignals()
 
 
 def main(config: JobConfig, world: World) -> None:
     # Only now that the settings are checked: DeepSpeed is slow to import.
     from dhsl_dist.training import job
 
-    if not job.train(config, world, log):
-        sys.exit()  # or a sweep would go on to its next trial
+    def on_start(estimate: Estimate) -> None:
+        limit_fragmentation(estimate.memory)
+        stack.enter_context(SIGNALS.caught())  # no sooner, since preparation has nothing to save
+
+    world.choose_device()
+    world.connect(config.run.timeout)
+    with ExitStack() as stack:
+        if not job.train(config, world, log, on_start, SIGNALS.received):
+            sys.exit()  # or a sweep would go on to its next trial
 
 
 def trial_config(composed: Settings, given: Settings, world: World) -> JobConfig:

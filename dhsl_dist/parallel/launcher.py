@@ -27,12 +27,12 @@ def meet() -> tuple[int, int, Any]:
 def _name_the_attempt(store: Any, rank: int, size: int) -> str:
     """torchrun's store outlives a restart, and its nodes do not count restarts alike."""
     if rank:
-        name = store.get(f"name/{store.add('tickets', 1)}").decode()
+        name = store.get(f"name/{store.add('requests', 1)}").decode()
         store.add(f"{name}/present", 1)
         return name
     name, answered, deadline = uuid.uuid4().hex, 0, time.monotonic() + store.timeout.total_seconds()
     while store.add(f"{name}/present", 0) < size - 1:
-        while answered < store.add("tickets", 0):
+        while answered < store.add("requests", 0):
             answered += 1
             store.set(f"name/{answered}", name)
         if time.monotonic() > deadline:

@@ -5,7 +5,7 @@ import os
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from datetime import timedelta
 from typing import Any
 
@@ -16,6 +16,7 @@ from torch import Tensor
 
 from dhsl_dist.errors import require
 from dhsl_dist.ops.recycling import recycled
+from dhsl_dist.parallel.environment import environment_defaults
 from dhsl_dist.parallel.launcher import POLL_SECONDS, meet
 
 LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
@@ -35,15 +36,13 @@ class World:
         self.device = torch.device("cpu")
         self.seconds_in_collectives = 0.0
         self._store = store or dist.HashStore()
-        self._announcements = 0
+        self._announcements = self._connections = 0
+        self.until_disconnected: ExitStack | None = None  # what ends with the process group
 
     @classmethod
     def from_launcher(cls) -> "World":
         """Meet the ranks that torchrun or deepspeed started. Collectives need `connect` first."""
-        if "RANK" not in os.environ:
-            os.environ["LOCAL_RANK"] = "0"  # without it DeepSpeed looks for MPI
-            return cls()
-        return cls(*meet())
+        return cls(*meet()) if "RANK" in os.environ else cls()
 
     @property
     def is_main(self) -> bool:
@@ -62,28 +61,38 @@ class World:
             f"--nproc_per_node={gpus}, or set CUDA_VISIBLE_DEVICES= to run on the CPU",
         )
         if gpus:
-            self.device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
+            index = os.environ.get("LOCAL_RANK") or torch.cuda.current_device()
+            self.device = torch.device("cuda", int(index))
             torch.cuda.set_device(self.device)
 
     def connect(self, timeout_seconds: float) -> None:
-        on_gpu = self.device.type == "cuda"
+        """Start the process group, unless it is there already: a sweep's trials share one."""
+        if self.until_disconnected:
+            return
+        require(not dist.is_initialized(), "this process has a process group of its own already")
+        variables = {"LOCAL_RANK": str(self.device.index or 0)}  # or DeepSpeed looks for MPI
         if self.local_size == self.size:  # then no port need be open to the network
-            for backend in ("GLOO", "NCCL"):
-                os.environ.setdefault(f"{backend}_SOCKET_IFNAME", LOOPBACK)
-        if not dist.is_initialized():  # the trials of a sweep share one group
+            variables |= {"GLOO_SOCKET_IFNAME": LOOPBACK, "NCCL_SOCKET_IFNAME": LOOPBACK}
+        on_gpu, self._connections = self.device.type == "cuda", self._connections + 1
+        with ExitStack() as stack:
+            stack.enter_context(environment_defaults(**variables))
+            stack.callback(setattr, sys, "excepthook", sys.excepthook)  # torch wraps it
             dist.init_process_group(
                 "nccl" if on_gpu else "gloo",
-                store=dist.PrefixStore("group", self._store),
+                store=dist.PrefixStore(f"group/{self._connections}", self._store),
                 rank=self.rank,
                 world_size=self.size,
                 timeout=timedelta(seconds=timeout_seconds),
                 device_id=self.device if on_gpu else None,
             )
+            stack.callback(dist.destroy_process_group)
+            self.until_disconnected = stack.pop_all()
 
     def disconnect(self) -> None:
-        if dist.is_initialized():
+        if stack := self.until_disconnected:
             self.barrier()
-            dist.destroy_process_group()
+            self.until_disconnected = None
+            stack.close()
 
     def main_decides(self, work: Callable[[], Any]) -> Any:
         """Run `work` on rank 0 and give every rank its JSON result, however long it takes."""
@@ -129,23 +138,21 @@ class World:
     def count(self, number: int) -> int:
         return int(self.sum(torch.tensor(number, device=self.device)))
 
-    def collect_bytes(self, payload: bytes) -> list[bytes]:
-        """Every rank's payload on rank 0, in rank order; nothing on the others."""
+    def collect_bytes(self, payload: bytes, everywhere: bool = False) -> list[bytes]:
+        """Every rank's payload in rank order: on rank 0 alone, or on all the ranks."""
+        receivers = self.size if everywhere else 1
+        rows = torch.from_numpy(np.frombuffer(bytearray(payload * receivers), np.uint8))
         sizes = self.stack(torch.tensor(len(payload), device=self.device)).tolist()
-        rows = torch.from_numpy(np.frombuffer(payload, np.uint8).copy()).to(self.device)
-        sent, received = [len(payload)] + [0] * (self.size - 1), [n * self.is_main for n in sizes]
-        parts = self.exchange(rows, sent, received).cpu().split(received)
-        return [part.numpy().tobytes() for part in parts] if self.is_main else []
+        sent = [len(payload) * (rank < receivers) for rank in range(self.size)]
+        received = [size * (self.rank < receivers) for size in sizes]
+        arrived = self.exchange(rows.to(self.device), sent, received) if any(sizes) else rows
+        parts = arrived.cpu().split(received) if self.rank < receivers else ()
+        return [part.numpy().tobytes() for part in parts]
 
     def texts(self, own: str) -> list[str]:
         """Every rank's short text, on every rank."""
-        encoded = bytearray(own.encode(errors="backslashreplace"))
-        rows = torch.from_numpy(np.frombuffer(encoded, np.uint8)).to(self.device)
-        sizes = self.stack(torch.tensor(len(rows), device=self.device)).tolist()
-        if not any(sizes):
-            return [""] * self.size
-        parts = self.gather(rows, sizes).cpu().split(sizes)
-        return [part.numpy().tobytes().decode() for part in parts]
+        payloads = self.collect_bytes(own.encode(errors="backslashreplace"), everywhere=True)
+        return [payload.decode() for payload in payloads]
 
     def mean_in_place(self, bucket: Tensor) -> None:
         if self.size > 1:

@@ -1,19 +1,20 @@
 """The dense weights in a DeepSpeed engine. No other module imports DeepSpeed."""
 
 import logging
-import os
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from dhsl_dist.parallel.environment import environment_defaults
 from dhsl_dist.parallel.world import World
 
 # Naming the accelerator skips a probe that warns, and that could disagree with our device.
-os.environ.setdefault("DS_ACCELERATOR", "cuda" if torch.cuda.is_available() else "cpu")
-
-import deepspeed
-from deepspeed import utils as zero
+# DeepSpeed would set the second variable for good.
+ACCELERATOR = "cuda" if torch.cuda.is_available() else "cpu"
+with environment_defaults(DS_ACCELERATOR=ACCELERATOR, PYTORCH_NVML_BASED_CUDA_CHECK="1"):
+    import deepspeed
+    from deepspeed import utils as zero
 
 # On a CPU it would compile this op at start, though training never calls it.
 deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
@@ -41,6 +42,8 @@ class DenseEngine:
             "steps_per_print": 2**62,
         }
         self._engine = deepspeed.initialize(model=module, optimizer=self._adam, config=settings)[0]
+        if world.until_disconnected:  # DeepSpeed would hand a later job its dead copy of the group
+            world.until_disconnected.callback(setattr, zero.groups, "_WORLD_GROUP", None)
         self._create_moments()
 
     def __call__(self, *inputs: Any) -> Any:

@@ -3,10 +3,10 @@
 import json
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
 
 import torch
 
-from dhsl_dist.cli.allocator import limit_fragmentation
 from dhsl_dist.data.dataset_shard import DatasetShard
 from dhsl_dist.data.manifest import Manifest
 from dhsl_dist.evaluation.evaluator import Evaluator, load_shard
@@ -21,27 +21,38 @@ from dhsl_dist.training.export import export, item_sample
 from dhsl_dist.training.monitoring.logger import MetricsLogger
 from dhsl_dist.training.run_folder import RunFolder, default_run_dir
 from dhsl_dist.training.settings import dotted, storable
-from dhsl_dist.training.sizing import estimate
-from dhsl_dist.training.stopping import StopRequest
+from dhsl_dist.training.sizing import Estimate, estimate
 from dhsl_dist.training.trainer import Trainer
 
 Log = Callable[[str], None]
 
 
-def train(config: JobConfig, world: World, log: Log) -> bool:
-    """Returns False if it stopped on request. `log` prints on rank 0 alone."""
-    world.choose_device()
+def train(
+    config: JobConfig,
+    world: World,
+    log: Log,
+    on_start: Callable[[Estimate], None] = lambda _: None,
+    stop_requested: Callable[[], bool] = lambda: False,
+) -> bool:
+    """Returns False if it stopped on request. It leaves the rest of the process as it was.
+
+    `log` should print on rank 0 alone. `on_start` is called once the dataset is ready, before it
+    is loaded. A world of several ranks must be connected already.
+    """
     run = RunFolder(config.run.dir or default_run_dir(dotted(config)))
+    stop_files = [Path(f).expanduser() for f in (run.path / "stop", config.run.stop_file) if f]
     with ExitStack() as stack:
+        if not world.until_disconnected:  # DeepSpeed needs a process group even for one rank
+            world.choose_device()
+            world.connect(config.run.timeout)
+            stack.callback(world.disconnect)
         stack.callback(recycling.release)
         if world.is_main:
             stack.enter_context(run.claimed(config))
         dataset = run.path / world.main_decides(
             lambda: obtain_dataset(config, world, run, log).name
         )
-        stop = stack.enter_context(StopRequest(run.path / "stop", config.run.stop_file))
-        world.connect(config.run.timeout)
-        limit_fragmentation(estimate(config, Manifest.read(dataset), world.size).memory)
+        on_start(estimate(config, Manifest.read(dataset), world.size))
         data = load_shard(world, dataset, config.model, config.seed)
         evaluator = Evaluator(config.evaluation, config.model, data, config.seed)
         checkpoints = Checkpoints(world, run.checkpoints)
@@ -54,11 +65,14 @@ def train(config: JobConfig, world: World, log: Log) -> bool:
             logger = stack.enter_context(closing(MetricsLogger(run, done, config.train.steps, log)))
         trainer = Trainer(config, data, evaluator, checkpoints, resumed, logger)
         with _profiling(config.run.profile, run, world) as after_step:
-            finished = trainer.run(stop, after_step)
+            finished = trainer.run(
+                lambda: stop_requested() or any(map(Path.exists, stop_files)), after_step
+            )
         if finished:
             _finish(config, run, data, trainer, log)
         elif world.is_main:
-            stop.acknowledge()
+            for file in stop_files:  # this tells whoever made it that the job has more to do
+                file.unlink(missing_ok=True)
             log(f"Stopped and saved after step {trainer.progress.step}. The same command resumes.")
         return finished
 

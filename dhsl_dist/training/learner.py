@@ -29,7 +29,7 @@ class Learner:
             self._adam.state[table] = {"step": table.new_zeros(()), **moments}
 
     def step(self, step: int) -> dict[str, float]:
-        """Returns the step's figures, summed over the ranks."""
+        """Returns the step's metrics, summed over the ranks."""
         network = self.network
         parts = network.objective(self._engine, step, self._steps)
         dense_norm = self._engine.backward(parts["loss"])

@@ -11,7 +11,8 @@ from safetensors import SafetensorError
 from dhsl_dist.errors import UserError
 from dhsl_dist.parallel.world import World
 from dhsl_dist.storage.atomic import draft_of, publish_folder, remove_drafts
-from dhsl_dist.storage.formats import Format, model
+from dhsl_dist.storage.formats import Format
+from dhsl_dist.storage.formats.model import MODEL
 
 SECONDS_TO_SEE = 65
 
@@ -29,7 +30,7 @@ def failing_together(world: World) -> Iterator[None]:
 
 
 @contextmanager
-def writing_together(world: World, folder: Path, kind: Format = model.MODEL) -> Iterator[Path]:
+def writing_together(world: World, folder: Path, kind: Format = MODEL) -> Iterator[Path]:
     """Lend all ranks one draft of `folder`. Rank 0 must hold the run folder's lock."""
     draft = folder.with_name(world.texts(draft_of(folder).name)[0])
     try:

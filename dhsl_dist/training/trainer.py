@@ -17,7 +17,6 @@ from dhsl_dist.training.learner import Learner
 from dhsl_dist.training.monitoring.gauges import StepClock, effective_rank
 from dhsl_dist.training.monitoring.logger import MetricsLogger
 from dhsl_dist.training.monitoring.stopwatch import Stopwatch
-from dhsl_dist.training.stopping import StopRequest
 
 
 class Trainer:
@@ -35,7 +34,7 @@ class Trainer:
         self.learner, self.best = Learner(config, data), Best(config.model, data)
         self.progress, self.timed = Progress(), Stopwatch()
         self._saved: int | None = None
-        self._rules: dict[str, Metrics] = {}
+        self._baselines: dict[str, Metrics] = {}
         if resumed:
             self.progress, self._saved = resumed.progress, resumed.progress.step
             self.learner.restore(resumed.fill, self.progress.step)
@@ -45,13 +44,13 @@ class Trainer:
     def out_of_patience(self) -> bool:
         return 0 < self.config.evaluation.patience <= self.progress.stale
 
-    def run(self, stop: StopRequest, after_step: Callable[[], None]) -> bool:
+    def run(self, stop_requested: Callable[[], bool], after_step: Callable[[], None]) -> bool:
         """Train on. Returns False if a stop request came before the end."""
         config, progress = self.config, self.progress
         if self._saved is None and (self.evaluator.can_validate or not config.train.steps):
             self._validate()
         while progress.step < config.train.steps and not self.out_of_patience:
-            step, stopping = self._agree(progress.step + 1, stop)
+            step, stopping = self._agree(progress.step + 1, stop_requested())
             if stopping:
                 self._save()
                 return False
@@ -67,24 +66,24 @@ class Trainer:
         self._save()
         return True
 
-    def _agree(self, step: int, stop: StopRequest) -> tuple[int, bool]:
+    def _agree(self, step: int, stop: bool) -> tuple[int, bool]:
         """The one pacing step, and whether any rank was asked to stop."""
-        own = torch.tensor([step, bool(stop)], device=self.world.device)
+        own = torch.tensor([step, stop], device=self.world.device)
         agreed, stopping = self.world.stack(own).amax(0).tolist()
         return agreed, bool(stopping)
 
     def _step(self, step: int) -> None:
         clock = StepClock(self.world)
         with self.timed("steps"):
-            figures = self.learner.step(step) | clock.figures(self.learner.network)
+            metrics = self.learner.step(step) | clock.metrics(self.learner.network)
         self.progress.step = step
-        if admitted := figures.get("curriculum/admitted"):
-            figures["curriculum/difficulty"] /= admitted
+        if admitted := metrics.get("curriculum/admitted"):
+            metrics["curriculum/difficulty"] /= admitted
         if self.logger:
-            self.logger.step(step, figures)
+            self.logger.step(step, metrics)
 
     def _validate(self) -> None:
-        """Keep the model if it is the best. With nothing to judge by, the latest is."""
+        """Keep the model if it is the best. With no validation data, the latest is."""
         network, progress = self.learner.network, self.progress
         with self.timed("evaluation"):
             snapshot = self.evaluator.training.encode(*network.served, network.graphs)
@@ -119,13 +118,13 @@ class Trainer:
 
     def _record(self, snapshot: Snapshot, metrics: Metrics) -> None:
         step, evaluation = self.progress.step, self.config.evaluation
-        self._rules = self._rules or self.evaluator.validate_rules(snapshot)
+        self._baselines = self._baselines or self.evaluator.validate_rules(snapshot)
         users, items = (effective_rank(self.world, z) for z in snapshot.embeddings)
         if self.logger:
             self.logger.scalars(
                 step, {"effective_rank/users": users, "effective_rank/items": items}
             )
-            self.logger.validation(step, evaluation.metric, {"model": metrics, **self._rules})
+            self.logger.validation(step, evaluation.metric, {"model": metrics, **self._baselines})
 
     def _save(self) -> None:
         if self._saved != self.progress.step:

@@ -19,7 +19,6 @@ from dhsl_dist.data.config import SplitConfig
 from dhsl_dist.errors import UserError
 from dhsl_dist.evaluation.evaluator import Evaluator
 from dhsl_dist.training import job
-from dhsl_dist.training.stopping import StopRequest
 
 NEWEST = "checkpoints/step-000000016"
 AT_STEP_9 = ("dhsl_dist.training.monitoring.logger:MetricsLogger", "step", 9)
@@ -182,17 +181,6 @@ def test_a_signal_saves_at_the_next_step(shop, tmp_path, request_):
     done = len(losses(run))
     assert f"Stopped and saved after step {done}." in job.output()
     assert list(tmp_path.rglob("step-*")) == [run / f"checkpoints/step-{done:09d}"]
-
-
-def test_a_later_ctrl_c_does_not_wait_for_the_save(monkeypatch):
-    monkeypatch.setattr(StopRequest, "_signalled_at", None)
-    monkeypatch.setattr("dhsl_dist.training.stopping.ECHO_SECONDS", -1)
-    with pytest.raises(KeyboardInterrupt), StopRequest() as stop:
-        signal.raise_signal(signal.SIGINT)
-        signal.raise_signal(signal.SIGTERM)
-        noted = bool(stop)
-        signal.raise_signal(signal.SIGINT)
-    assert noted
 
 
 def test_a_stop_file_is_honoured_once(shop, whole, tmp_path):

@@ -1,4 +1,8 @@
-"""TensorBoard's files, written without SummaryWriter's thread, in which a full disk gets lost."""
+"""TensorBoard's files.
+
+`SummaryWriter` would not do: its background thread hides a full disk from the job, it cannot sync
+before a checkpoint, and it names files by the clock, on which a resumed job's node may be behind.
+"""
 
 import json
 import os

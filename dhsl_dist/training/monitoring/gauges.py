@@ -26,7 +26,7 @@ class StepClock:
         self._world = world
         self._started, self._in_collectives = time.perf_counter(), world.seconds_in_collectives
 
-    def figures(self, network: Network) -> dict[str, float]:
+    def metrics(self, network: Network) -> dict[str, float]:
         world, target = self._world, network.target_network
         own = [
             time.perf_counter() - self._started,
@@ -38,7 +38,7 @@ class StepClock:
         ranks = world.stack(torch.tensor(own, dtype=torch.float64, device=world.device)).cpu()
         seconds, in_collectives, memory, edges, drift = ranks.T
         # The rank that comes last to each collective waits for nobody: its time is the transfer's.
-        figures = {
+        metrics = {
             "speed/edges_per_second": edges.sum() / seconds.max(),
             "time/compute": (seconds - in_collectives).mean(),
             "time/communication": in_collectives.min(),
@@ -47,8 +47,8 @@ class StepClock:
             "fullest_rank/edges": edges.max(),
         }
         if target:
-            figures |= {"target/drift": drift.max(), "target/distance": target.distance}
-        return {name: float(value) for name, value in figures.items()}
+            metrics |= {"target/drift": drift.max(), "target/distance": target.distance}
+        return {name: float(value) for name, value in metrics.items()}
 
 
 def effective_rank(world: World, embeddings: Tensor) -> float:

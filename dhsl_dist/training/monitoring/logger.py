@@ -37,7 +37,7 @@ class MetricsLogger:
     """Starts after step `done`, and forgets what an earlier attempt wrote beyond it."""
 
     def __init__(self, run: RunFolder, done: int, steps: int, log: Callable[[str], None]) -> None:
-        self._say, self._run = log, run
+        self._log, self._run = log, run
         resumed = bool(list_checkpoints(run.checkpoints))  # perhaps after step 0
         with self._writing():
             earlier = run.steps.read_text() if run.steps.exists() else ""
@@ -63,7 +63,7 @@ class MetricsLogger:
             self._line(step, "")
 
     def validation(self, step: int, metric: str, by_ranker: dict[str, dict[str, float]]) -> None:
-        """`by_ranker` holds the metrics of "model" and of each simple rule."""
+        """`by_ranker` holds the metrics of "model" and of each baseline."""
         names = [name for name in by_ranker["model"] if name not in NOT_METRICS]
         groups = ["valid" if ranker == "model" else f"valid_{ranker}" for ranker in by_ranker]
         if not step:
@@ -126,9 +126,9 @@ class MetricsLogger:
 
     def _lay_out(self, chosen: str, metrics: list[str], groups: list[str]) -> None:
         beside = {name: [f"^{group}/{re.escape(name)}$" for group in groups] for name in metrics}
-        overview = {f"valid {chosen}: model and rules": beside.get(chosen, []), **CHARTS}
+        overview = {f"valid {chosen}: model and baselines": beside.get(chosen, []), **CHARTS}
         with self._writing():
-            self._board.charts({"Overview": overview, "The model beside the simple rules": beside})
+            self._board.charts({"Overview": overview, "The model beside the baselines": beside})
 
     def _line(self, step: int, more: str) -> None:
         self._last_line = now = time.monotonic()
@@ -136,4 +136,4 @@ class MetricsLogger:
         if self._loss is not None:
             left = (now - self._started) / (step - self._first) * (self._steps - step)
             line += f"  loss {self._loss:.4f}  ETA {tqdm.format_interval(left)}"
-        self._say(line + more)
+        self._log(line + more)
