@@ -12,7 +12,7 @@ from typing import IO, Any
 import fsspec
 import pyarrow as pa
 from fsspec.implementations.local import LocalFileSystem
-from fsspec.utils import infer_compression
+from fsspec.utils import compressions
 
 from dhsl_dist.data.config import DataConfig
 from dhsl_dist.errors import UserError, require
@@ -36,7 +36,7 @@ def _unpacked(path: Path, suffix: str) -> IO[bytes]:
                 f"it holds {len(names)} files; unpack it and name those to read"
             )
         return archive.open(names[0])
-    return LocalFileSystem().open(str(path), compression=infer_compression(suffix))
+    return LocalFileSystem().open(str(path), compression=compressions[suffix[1:]])
 
 
 PACKED_SUFFIXES = (".gz", ".bz2", ".xz", ".zip", ".zst")
