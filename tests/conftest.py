@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-# Most tests start more ranks than a machine has GPUs. tests/test_cuda.py undoes this.
+# Most tests start more ranks than a machine has GPUs. system/test_cuda.py undoes this.
 os.environ.setdefault("DHSL_TEST_GPUS", os.environ.get("CUDA_VISIBLE_DEVICES", "0"))
 os.environ["CUDA_VISIBLE_DEVICES"] = ""
 

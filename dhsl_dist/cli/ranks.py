@@ -64,7 +64,8 @@ def run_on_ranks(
             _exit(1)
 
     try:
-        run_command(name, schema, guarded, fail, resolve and (lambda *both: resolve(*both, world)))
+        on_ranks = (lambda composed, given: resolve(composed, given, world)) if resolve else None
+        run_command(name, schema, guarded, fail, on_ranks)
     except SystemExit as end:
         if end.code:
             raise

@@ -11,7 +11,6 @@ from dhsl_dist.errors import UserError
 from dhsl_dist.parallel.world import World
 from dhsl_dist.preparation import open_prepared, prepare
 from dhsl_dist.storage.atomic import draft_of, publish_folder, sync
-from dhsl_dist.storage.formats import NotThisFormat
 from dhsl_dist.storage.formats.dataset import DATASET
 from dhsl_dist.storage.paths import local_path
 from dhsl_dist.training.config import JobConfig
@@ -33,6 +32,11 @@ def obtain_dataset(
         started_here = shared is None or (run.started_from(shared) and DATASET.is_in(run.dataset()))
         source = run.dataset() if started_here else source
         data = _changed_data_settings(config, run)
+        if started_here and shared and not _holds(shared, Manifest.read(source)):
+            log(
+                f"{shared} has changed since this run began, and the run keeps its own copy: "
+                "to train on the new data, choose another run.dir."
+            )
     for _ in range(ATTEMPTS):
         if data.input is None and (shared or resuming):
             manifest = open_prepared(data, source)
@@ -59,7 +63,7 @@ def _pin(shared: Path, expected: Manifest, copy: Path) -> bool:
 
     It takes no lock, because a shared dataset may lie where this user cannot write.
     """
-    if DATASET.is_in(copy) and Manifest.read(copy).fingerprint == expected.fingerprint:
+    if _holds(copy, expected):
         return True
     index, draft = shared / DATASET.index, draft_of(copy)
     try:
@@ -67,15 +71,19 @@ def _pin(shared: Path, expected: Manifest, copy: Path) -> bool:
             for file in [file for pattern in DATASET.files for file in shared.glob(pattern)]:
                 _link_or_copy(file, draft / file.relative_to(shared))
             unchanged = os.path.samestat(os.fstat(first.fileno()), index.stat())
-        if whole := unchanged and Manifest.read(draft).fingerprint == expected.fingerprint:
+        if whole := unchanged and _holds(draft, expected):
             publish_folder(draft, copy, DATASET.files)
         return whole
-    except (FileNotFoundError, NotThisFormat):
+    except FileNotFoundError:
         return False
     except OSError as error:
         raise UserError(f"could not copy the dataset {shared} to {copy}: {error}") from error
     finally:
         shutil.rmtree(draft, ignore_errors=True)
+
+
+def _holds(folder: Path, manifest: Manifest) -> bool:
+    return DATASET.is_in(folder) and Manifest.read(folder).fingerprint == manifest.fingerprint
 
 
 def _link_or_copy(file: Path, place: Path) -> None:

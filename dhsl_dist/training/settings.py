@@ -110,5 +110,5 @@ def _explained(config: DictConfig | None = None) -> Iterator[None]:
         raise UserError(f"set {error.full_key}") from None
     except OmegaConfBaseException as error:
         if config is not None and isinstance(error, ConfigKeyError | ConfigAttributeError):
-            raise no_such_setting(error.full_key, OmegaConf.get_type(config)) from None
+            raise no_such_setting(str(error.full_key), OmegaConf.get_type(config)) from None
         raise UserError(f"{error.full_key}: {str(error).splitlines()[0]}") from None

@@ -59,7 +59,9 @@ def test_preparing_again_changes_neither_export_nor_evaluation_nor_resume(
     assert done.returncode == 0, done.stderr
     report = json.loads((tmp_path / "report.json").read_text())
     assert report["test"] == pytest.approx(metrics(run)["test"])
-    assert "Resuming after step 2" in train_saying(shared, run, "train.steps=3")
+    said = train_saying(shared, run, "train.steps=3")
+    assert "has changed since this run began" in said
+    assert "Resuming after step 2" in said
     elsewhere = shared.rename(tmp_path / "elsewhere")
     done = command("train", f"data.dir={elsewhere}", f"run.dir={run}")
     assert "holds a run with other data" in done.stderr
