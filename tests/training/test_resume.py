@@ -103,9 +103,9 @@ def test_a_job_killed_while_it_prepares_starts_again(shop, tmp_path):
     settings = f"data.input={shop.parent}/events.csv", *MODEL, "train.steps=2"
     at = ("dhsl_dist.preparation.folder:DatasetFolder", "replace_with", 1)
     train_until_killed("null", tmp_path, *settings, at=at, ranks=1)
-    assert (tmp_path / ".data.preparing").exists()
+    assert list(tmp_path.glob(".data.*.partial"))
     assert len(losses(train("null", tmp_path, *settings))) == 2
-    assert not (tmp_path / ".data.preparing").exists()
+    assert not list(tmp_path.glob(".data.*.partial"))
 
 
 def test_a_finished_run_goes_on_with_more_steps(shop, whole, tmp_path):
