@@ -11,19 +11,35 @@ from dhsl_dist.storage.paths import local_path
 SPLIT_KINDS = ("auto", "random", "time", "last", "rows")
 VALID_SHARE, TEST_SHARE, MOST_VALID_PAIRS = 0.05, 0.1, 10_000
 NO_COLUMN = "none"
-MISSING = ("NA", "N/A", "n/a", "#N/A", "<NA>", "NULL", "null", "\\N", "NaN", "nan", "None")
+MISSING = (
+    "NA",
+    "N/A",
+    "n/a",
+    "#N/A",
+    "<NA>",
+    "NULL",
+    "null",
+    "\\N",
+    "NaN",
+    "nan",
+    "None",
+    "(not set)",
+    "undefined",
+)
 
 
 @dataclass
 class ColumnsConfig:
-    """Each is a column's name or 0-based position. Usual names need no setting."""
+    """Each is a name, a path such as items.id or a 0-based position. Usual names need none."""
 
     user: Any = None  # who acted
     item: Any = None  # on what
-    behavior: Any = None  # how; `none` reads every row as the same behaviour
+    behavior: Any = None  # how; also `filename` or `folder`, or `none` for one behaviour
     time: Any = None  # when; `none` ignores the log's times
     order: Any = None  # numbers that order each user's events, for a log with no clock
-    rating: Any = None  # read only with data.min_rating
+    rating: Any = None  # rows below data.min_rating are skipped, or without it those below 0
+    quantity: Any = None  # rows below 0 are returns, and are skipped
+    label: Any = None  # in a column of 0 and 1, rows with 0 are skipped
 
     def __post_init__(self) -> None:
         for role, column in vars(self).items():
@@ -112,15 +128,19 @@ class DataConfig:
 
     encoding: str = "utf-8"  # of text files
     separator: str | None = None  # between fields; unset means detected
-    quote: str = '"'  # around fields; empty where quotes are ordinary text
+    quote: str | None = None  # around fields; unset means ", and `none` that quotes are plain text
     backslash_escapes: bool | None = None  # whether \" stands for a quote; unset means detected
     header: bool | None = None  # whether the first row names the columns; unset means detected
+    adjacency: bool = False  # whether each line of text is a user and then their items
+    sheet: str | None = None  # of a workbook; unset reads all, if they have the same columns
     time_format: str | None = None  # such as %d/%m/%Y %H:%M; unset reads unambiguous spellings
     missing: list[str] = field(default_factory=lambda: [*MISSING])  # these mean an empty field
-    ids_as_written: bool = False  # true keeps the ids 17.0 and 17 apart
+    ids_as_written: bool = False  # true keeps 17.0 and 17 apart, and takes no id for a guest's
 
     rename: Any = None  # behaviours in the log to their new names, as in {pv: view, 4: buy}
     keep: Any = None  # the behaviours to keep, by their new names; unset means all
+    keep_negative: bool = False  # true reads returns, dislikes and labels of 0 as interest
+    skip_users: Any = None  # ids whose rows are skipped, such as a bot's
     min_rating: float | None = None  # skip rows that are rated lower
     min_user_interactions: int = 1  # drop users with fewer distinct items
     min_item_interactions: int = 1  # drop items with fewer distinct users
@@ -158,7 +178,7 @@ class DataConfig:
             f"data.rename must map names to names, as in {{pv:view,4:buy}}, not {self.rename!r}",
         )
         self.rename = self.rename or {}
-        self.keep = [self.keep] if isinstance(self.keep, str | int) else list(self.keep or [])
+        self.keep, self.skip_users = _as_list(self.keep), _as_list(self.skip_users)
         counts = ("min_user_interactions", "min_item_interactions", "block_bytes", "partition_rows")
         for key in (*counts, "workers"):
             value = getattr(self, key)
@@ -168,7 +188,10 @@ class DataConfig:
             f"data.scheduler must be an address such as tcp://node1:8786, not {self.scheduler!r}",
         )
         require(self.separator != "", "data.separator must not be empty")
-        require(len(self.quote.encode()) <= 1, "data.quote must be one ASCII character, or empty")
+        require(
+            self.quote in (None, NO_COLUMN) or len(str(self.quote).encode()) <= 1,
+            "data.quote must be one ASCII character, or none",
+        )
         try:
             "text".encode(self.encoding)
         except LookupError:
@@ -205,6 +228,10 @@ class DataConfig:
         """Whether the settings rule out falling back to a random split."""
         asked = self.split.kind != "auto" or self.split.has_dates or self.horizon is not None
         return self.clock == "order" or (self.clock == "time" and asked)
+
+
+def _as_list(values: Any) -> list[Any]:
+    return [values] if isinstance(values, str | int) else list(values or [])
 
 
 def _require_column(column: Any, key: str) -> None:

@@ -4,7 +4,6 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from dhsl_dist.data.normalize import BehaviorRules
 from dhsl_dist.data.timeline import Timeline
 from dhsl_dist.storage.formats.dataset import DATASET
 
@@ -52,11 +51,6 @@ class Manifest:
     @property
     def target_index(self) -> int | None:
         return None if self.target is None else list(self.behaviors).index(self.target)
-
-    @property
-    def behavior_rules(self) -> BehaviorRules:
-        settings = self.source["settings"]
-        return BehaviorRules.from_settings(settings["rename"], settings["keep"])
 
     def write(self, dataset: Path) -> None:
         DATASET.write(dataset, asdict(self))

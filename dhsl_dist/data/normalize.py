@@ -8,7 +8,7 @@ looked up as written first and then by its plain form, so a model may hold eithe
 import re
 import unicodedata
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from decimal import Decimal
 from numbers import Integral
 from typing import Any
@@ -22,6 +22,11 @@ from dhsl_dist.errors import UserError
 
 UNKNOWN = -1  # the row of an id that is not stored
 ONLY_BEHAVIOR = "interaction"  # of a log with no behaviour column
+# Behaviours that tell of the opposite of interest.
+_NEGATIVE = re.compile(
+    r"remov|delet|dislik|refund|cancel|downvot|thumbs?.?down|not.?interested"
+    r"|(?<![a-z])(un(lik|fav|follow|sub|sav|wish|cart)|(return(s|ed)?|skip(s|ped)?|hide|hate)(?![a-z]))"
+)
 _WHOLE_NUMBER = re.compile(r"^(0|-?[1-9][0-9]*)\.0+$")
 
 
@@ -112,21 +117,28 @@ def behavior_name(value: Any) -> str:
 
 @dataclass(frozen=True)
 class BehaviorRules:
-    """`data.rename` and `data.keep`. Store them with `asdict`, and restore them with `**`."""
+    """What becomes of a log's behaviours. The `data.*` settings that a model stores give it."""
 
-    rename: dict[str, str] = field(default_factory=dict)
-    keep: list[str] = field(default_factory=list)  # empty keeps all
+    rename: dict[str, str]
+    keep: list[str]  # empty keeps all
+    skip_negative: bool  # with no target every behaviour is predicted, and a dislike must not be
 
     @classmethod
-    def from_settings(cls, rename: Mapping[Any, Any], keep: Iterable[Any]) -> "BehaviorRules":
-        names = {behavior_name(old): behavior_name(new) for old, new in rename.items()}
-        return cls(names, sorted(set(map(behavior_name, keep))))
+    def from_settings(cls, data: Mapping[str, Any]) -> "BehaviorRules":
+        rename = {
+            behavior_name(old): behavior_name(new) for old, new in data.get("rename", {}).items()
+        }
+        keep = sorted(set(map(behavior_name, data.get("keep", []))))
+        # Settings that lack `keep_negative` are older than it.
+        return cls(rename, keep, data.get("target") is None and not data.get("keep_negative", True))
 
     def apply(self, value: Any) -> str | None:
-        """A log's behaviour under its name in the dataset; None if `data.keep` leaves it out."""
+        """A log's behaviour under its name in the dataset; None if its rows are skipped."""
         name = behavior_name(value)
         name = self.rename.get(name, self.rename.get(plain_id(name), name))
-        return name if not self.keep or name in self.keep else None
+        if self.keep:
+            return name if name in self.keep else None
+        return None if self.skip_negative and _NEGATIVE.search(name) else name
 
 
 def _is_exact(numbers: np.ndarray) -> np.ndarray:

@@ -167,4 +167,4 @@ def _generate_demo(folder: DatasetFolder, scratch: Path) -> list[InputFile]:
         f"{folder.path} holds a real dataset, which the demo will not replace: "
         "set data.input, or another data.dir",
     )
-    return [InputFile(str(generate_shop(scratch / "demo", **DEMO)), "the demo shop", None)]
+    return [InputFile("the demo shop", str(generate_shop(scratch / "demo", **DEMO)))]

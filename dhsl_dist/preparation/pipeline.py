@@ -26,13 +26,21 @@ from dhsl_dist.preparation.cluster import Cluster, open_cluster
 from dhsl_dist.preparation.readers.behaviors import require_few, unknown_names
 from dhsl_dist.preparation.readers.columns import SIDES, simplify
 from dhsl_dist.preparation.readers.files import InputFile, Inputs
-from dhsl_dist.preparation.readers.logs import Log, open_log, require_same_roles
+from dhsl_dist.preparation.readers.logs import (
+    BY_FILE_ADVICE,
+    Log,
+    open_logs,
+    require_fullest_user_column,
+    require_same_roles,
+)
 from dhsl_dist.preparation.readers.times import read_times
 from dhsl_dist.preparation.stages import attributes, edges, events, incidence, nodes, periods, split
+from dhsl_dist.preparation.stages.guests import Guests, describe_outlier
 from dhsl_dist.preparation.stages.periods import Span, UnusableTimes
 from dhsl_dist.preparation.stages.spill import MAX_PARTITIONS
 
 MOST_UNREAD = 0.05  # of the rows; with more unread times, the others may well be misread
+FILES_PER_TASK = 64
 MAX_NODES = 2**31 - 1  # dense ids are int32
 
 
@@ -93,18 +101,29 @@ class Preparation:
             self.attributes[side] = replace(read[0], spills=spills)
 
     def read_events(self, files: list[InputFile], report: Callable[[str], None]) -> None:
-        opened = self.map("opening", open_log, self._with_scratch("files", files), self.config)
-        logs = [file[0] for file in opened if file]
-        require_same_roles(logs)
+        config = self.config
+        jobs = self._grouped(
+            self._with_scratch("files", files), [file.size or config.block_bytes for file in files]
+        )
+        opened = [log for logs in self.map("opening", open_logs, jobs, config) for log in logs]
+        logs = [log for log, _ in opened]
+        require_same_roles(logs, ["behavior"])
         for line in summary.describe_logs(logs):
             report(line)
 
-        blocks = [(log, block) for log, blocks in filter(None, opened) for block in blocks]
+        blocks = [(log, block) for log, blocks in opened for block in blocks]
         self.timed = next((log for log in logs if self.config.clock in log.roles), None)
-        self._read_blocks(blocks, None)
+        self._read_blocks(blocks, reading := events.Reading())
         if order := self.tally.date_order:
             report(f"  dates have the {order} first, as those past the 12th show")
-            self._read_blocks(blocks, order)
+            reading = reading._replace(date_order=order)
+        if self.tally.has_other_labels and self.tally.skipped[events.LABEL_ZERO]:
+            report("  the label column holds more than 0 and 1, so it is not used")
+            reading = reading._replace(labels="ignore")
+        if reading != events.Reading():
+            self._read_blocks(blocks, reading)
+        if logs and config.columns.user is None and not config.ids_as_written:
+            require_fullest_user_column(logs[0], self.tally.rows, self.tally.skipped["no user"])
         shutil.rmtree(self.scratch / "files", ignore_errors=True)
 
         name = files[0].name if len(files) == 1 else "data.input"
@@ -117,7 +136,12 @@ class Preparation:
         self.names = sorted(self.tally.behaviors)
         require(
             self.target in (None, *self.names),
-            f"data.target={self.config.target} is not a behaviour here: {', '.join(self.names)}",
+            f"data.target={self.config.target} is not a behaviour here: {', '.join(self.names)}"
+            + (
+                ""
+                if "behavior" in logs[0].roles
+                else f". Name its column with data.columns.behavior=NAME. {BY_FILE_ADVICE}"
+            ),
         )
 
     def build_graph(self) -> None:
@@ -130,6 +154,7 @@ class Preparation:
         )
         for folder in self.spills:  # the largest files; only their ids are needed from here on
             (folder / "events").unlink()
+        graph, counts = self._without_guests(graph, counts)
         all_pairs = self.pairs = sum(count.pairs for count in counts)
 
         # Dropping a user can leave an item too rare, and the reverse: repeat until nothing goes.
@@ -237,15 +262,38 @@ class Preparation:
         manifest.write(self.dataset)
         return manifest
 
-    def _read_blocks(self, blocks: list[tuple[Log, Any]], date_order: str | None) -> None:
+    def _read_blocks(self, blocks: list[tuple[Log, Any]], reading: events.Reading) -> None:
         self.tally, self.spills = events.Tally(), []
-        jobs, shared = (
-            self._with_scratch("blocks", blocks),
-            (self.config, bool(self.timed), date_order),
-        )
+        sizes = [log.table.size_of(block) for log, block in blocks]
+        jobs = self._with_scratch("blocks", self._grouped(blocks, sizes))
+        shared = self.config, bool(self.timed), reading
         for tally, folders in self.map("reading", events.spill_events, jobs, *shared):
             self.tally.add(tally)
             self.spills += folders
+
+    def _without_guests(
+        self, graph: edges.Graph, counts: list[edges.EdgeCount]
+    ) -> tuple[edges.Graph, list[edges.EdgeCount]]:
+        guests, rows = Guests(self.config), sum(count.rows for count in counts)
+        by_part = self.map("guests", edges.notable_users, graph.parts, graph, guests)
+        notable = {key: count for part in by_part for key, count in part.items()}
+        found = guests.among(notable)
+        for key, id_ in found.items():
+            self.tally.skipped[f"the user {id_!r}"] = count = notable.pop(key)
+            if id_ not in guests.named:
+                self.summary["warnings"].append(
+                    f"user {id_!r}, with {count / rows:.0%} of the rows, is taken for all "
+                    "guests and skipped; data.ids_as_written=true keeps it"
+                )
+        require(
+            notable, f"all rows are those of guests or skipped users: {', '.join(found.values())}"
+        )
+        self.summary["warnings"] += describe_outlier(notable, rows, self.spills)
+        if not found:
+            return graph, counts
+        counts = self.map("guests", edges.drop_users, graph.parts, graph, [*found])
+        shutil.rmtree(graph.folder, ignore_errors=True)
+        return graph.next, counts
 
     def _judge_time_faults(self) -> None:
         """A column that the user asked for must read. One that was only found may be left."""
@@ -361,6 +409,18 @@ class Preparation:
 
     def _first_nodes(self, side: str) -> list[int]:
         return [0, *accumulate(self.nodes[side])]
+
+    def _grouped(self, work: list[Any], sizes: list[int]) -> list[list[Any]]:
+        """Small files share a task, up to the size of a block."""
+        groups: list[list[Any]] = []
+        room = 0
+        for each, size in zip(work, sizes, strict=True):
+            if not groups or size > room or len(groups[-1]) == FILES_PER_TASK:
+                groups.append([])
+                room = self.config.block_bytes
+            groups[-1].append(each)
+            room -= size
+        return groups
 
     def _with_scratch(self, step: str, work: list[Any]) -> list[tuple[Any, Path]]:
         return [(each, self.scratch / step / str(number)) for number, each in enumerate(work)]

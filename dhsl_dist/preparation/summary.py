@@ -56,6 +56,8 @@ def describe_dataset(manifest: Manifest) -> Iterator[str]:
     yield f"  rows        {describe_rows(manifest.rows_read, summary['skipped'])}"
     if summary["rare_pairs"]:
         yield f"  dropped     {summary['rare_pairs']:,} pairs of users or items below the minimum"
+    if any("negative" in reason or "label" in reason for reason in summary["skipped"]):
+        yield "              (data.keep_negative=true reads negative rows as interest)"
     yield f"  behaviours  {counts(manifest.behaviors)}"
     target = "any interaction" if manifest.target is None else repr(manifest.target)
     yield f"  split       {summary['split']}, of {target}; {counts(manifest.splits)}"

@@ -45,8 +45,7 @@ class StoredModel:
 
     @cached_property
     def behavior_rules(self) -> BehaviorRules:
-        settings = self.data_settings
-        return BehaviorRules.from_settings(settings.get("rename", {}), settings.get("keep", []))
+        return BehaviorRules.from_settings(self.data_settings)
 
     def users_at(self, rows: Tensor) -> Users:
         """A row of UNKNOWN gives a stranger, who has no embedding and no history."""

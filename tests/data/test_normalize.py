@@ -1,5 +1,3 @@
-import json
-from dataclasses import asdict
 from decimal import Decimal
 
 import numpy as np
@@ -59,8 +57,9 @@ def test_columns_and_single_values_follow_the_same_rules(wanted, stored):
     assert found.tolist() == [IdRows(stored).row(value) for value in wanted]
 
 
-def test_behaviour_rules_survive_storing():
-    rules = BehaviorRules.from_settings({"PV": "View", 4: "buy"}, ["view", "BUY"])
-    rules = BehaviorRules(**json.loads(json.dumps(asdict(rules))))
+def test_behaviours_are_renamed_and_then_chosen():
+    rules = BehaviorRules.from_settings(
+        {"rename": {"PV": "View", 4: "buy"}, "keep": ["view", "BUY"]}
+    )
     found = [rules.apply(value) for value in (" pv", "view", 4, 4.0, "4.0", "cart")]
     assert found == ["view", "view", "buy", "buy", "buy", None]

@@ -16,7 +16,7 @@ LOGS = {
     "logs/rees46.csv": (5019, 0, 1755, 2312, {"view": 3621, "cart": 36, "purchase": 53}),
     "logs/tianchi.csv": (1999, 0, 34, 1689, {"1": 1614, "2": 18, "3": 67, "4": 34}),
     "logs/diginetica.csv": (12_391, 7681, 1270, 3154, {"interaction": 3924}),
-    "logs/online-retail": (42_481, 15_631, 948, 2422, {"interaction": 23_596}),
+    "logs/online-retail": (42_481, 15_631 + 690, 885, 2411, {"interaction": 23_290}),  # returns
 }
 
 

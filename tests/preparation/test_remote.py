@@ -4,6 +4,7 @@ import gzip
 import hashlib
 import json
 import os
+import shutil
 import socket
 import subprocess
 import sys
@@ -14,10 +15,15 @@ from contextlib import ExitStack
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
+import fsspec
 import psutil
 import pytest
 from distributed import Client
 from prepare_support import configure, contents, prepared, random_events, triples, write_csv
+from pyftpdlib.authorizers import DummyAuthorizer
+from pyftpdlib.handlers import FTPHandler
+from pyftpdlib.ioloop import IOLoop
+from pyftpdlib.servers import FTPServer
 
 from dhsl_dist.errors import UserError
 from dhsl_dist.preparation import cluster, prepare
@@ -46,6 +52,68 @@ def test_a_url_is_read_and_its_token_is_not_recorded(served, tmp_path):
     dataset = prepared(f"{served}/log.csv.gz?token=hush", tmp_path / "out", item_attributes=items)
     assert dataset.edges.keys() == triples(EVENTS)
     assert "hush" not in dataset.report + (dataset.path / "manifest.json").read_text()
+
+
+@pytest.fixture
+def ftp(tmp_path):
+    """The URL, with its login, of a folder that holds two logs and a zip of both."""
+    for number, part in enumerate((EVENTS[:200], EVENTS[200:])):
+        write_csv(tmp_path / f"site/logs/{number}.csv", part)
+    shutil.make_archive(tmp_path / "site/logs", "zip", tmp_path / "site/logs")
+    authorizer, done = DummyAuthorizer(), threading.Event()
+    authorizer.add_user("me", "hush", str(tmp_path / "site"))
+    handler = type("Handler", (FTPHandler,), {"authorizer": authorizer, "auth_failed_timeout": 0})
+    server = FTPServer(("127.0.0.1", 0), handler, ioloop=IOLoop())
+
+    def serve():
+        while not done.is_set():
+            server.serve_forever(0.01, blocking=False, handle_exit=False)
+        server.close_all()
+
+    (thread := threading.Thread(target=serve)).start()
+    yield f"ftp://me:hush@127.0.0.1:{server.address[1]}"
+    done.set()
+    thread.join()
+
+
+@pytest.mark.parametrize("url", ["{}/logs", "{}/logs/*.csv", "zip://*.csv::{}/logs.zip"])
+def test_a_url_keeps_its_host_and_login_and_records_only_the_host(url, ftp, tmp_path):
+    dataset = prepared(url.format(ftp), tmp_path / "out")
+    assert dataset.edges.keys() == triples(EVENTS)
+    assert ftp.replace("me:hush@", "") in dataset.manifest.source["files"][0]["name"]
+    assert "hush" not in dataset.report + (dataset.path / "manifest.json").read_text()
+    assert prepared(url.format(ftp), tmp_path / "out").report.startswith("Reusing")
+
+
+def test_a_wrong_password_is_a_plain_error_that_does_not_show_it(ftp, tmp_path):
+    with pytest.raises(UserError, match=r"cannot list ftp://127.*Authentication failed") as error:
+        prepared(f"{ftp.replace('hush', 'hushed')}/logs", tmp_path / "out")
+    assert "hush" not in str(error.value)
+
+
+def test_an_s3_bucket(tmp_path, monkeypatch):
+    pytest.importorskip("s3fs")
+    server = pytest.importorskip("moto.server").ThreadedMotoServer("127.0.0.1", 0, verbose=False)
+    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    server.start()
+    try:
+        endpoint = f"http://127.0.0.1:{server.get_host_and_port()[1]}"
+        options = {"key": "dummy", "secret": "dummy", "endpoint_url": endpoint}
+        monkeypatch.setitem(
+            fsspec.config.conf, "s3", options | {"client_kwargs": {"region_name": "eu-west-1"}}
+        )
+        bucket = fsspec.filesystem("s3", skip_instance_cache=True)
+        bucket.mkdir("shop")
+        for name, part in (("day=1/a.csv", EVENTS[:200]), ("_temporary/b.csv", EVENTS[200:])):
+            bucket.put(str(write_csv(tmp_path / "part.csv", part)), f"shop/logs/{name}")
+        for url in ("s3://shop/logs/*/*.csv", "s3://shop/logs"):
+            assert prepared(url, tmp_path / "out").edges.keys() == triples(EVENTS[:200])
+        assert prepared(url, tmp_path / "out").report.startswith("Reusing")
+        bucket.put(str(write_csv(tmp_path / "part.csv", EVENTS)), "shop/logs/day=1/a.csv")
+        assert prepared(url, tmp_path / "out").edges.keys() == triples(EVENTS)
+    finally:
+        server.stop()
 
 
 def test_a_missing_file_is_named(served, tmp_path):

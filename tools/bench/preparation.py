@@ -36,7 +36,7 @@ def prepare_with_dhsl(log: Path, output: Path) -> None:
 
 
 def prepare_with_pandas(log: Path, output: Path) -> None:
-    """Text ids, id maps, distinct sorted edges by behaviour, a split by pair, Parquet out."""
+    """Text ids, id maps, distinct sorted events and edges, a split by time, Parquet out."""
     import numpy as np
     import pandas as pd
     import pyarrow as pa
@@ -45,8 +45,7 @@ def prepare_with_pandas(log: Path, output: Path) -> None:
     # pd.read_csv(engine="pyarrow") would parse 007 as 7 before making it text, and is slower.
     names = ["user", "item", "behavior"]
     options = csv.ConvertOptions(
-        column_types=dict.fromkeys(names, pa.string()),
-        include_columns=names,
+        column_types=dict.fromkeys(names, pa.string()) | {"time": pa.int64()},
         strings_can_be_null=True,
     )
     events = csv.read_csv(log, convert_options=options).to_pandas(types_mapper=pd.ArrowDtype)
@@ -54,16 +53,20 @@ def prepare_with_pandas(log: Path, output: Path) -> None:
     user, users = pd.factorize(events["user"], sort=True)
     item, items = pd.factorize(events["item"], sort=True)
     behavior, behaviors = pd.factorize(events["behavior"], sort=True)
+    time = events["time"].to_numpy()
     del events
 
-    edges = pd.DataFrame({"pair": user * len(items) + item, "behavior": behavior.astype("int8")})
-    edges = edges.drop_duplicates().sort_values("pair")
-    pair_number = edges["pair"].diff().ne(0).cumsum().to_numpy() - 1
-    chance = np.random.default_rng(0).random(pair_number[-1] + 1)
-    edges["split"] = ((chance < 0.15).astype("int8") + (chance < 0.1))[pair_number]
-    edges["user"], edges["item"] = (c.astype("int32") for c in divmod(edges["pair"], len(items)))
+    rows = pd.DataFrame({"user": user, "item": item}, dtype="int32")
+    rows["behavior"], rows["time"] = behavior.astype("int8"), time * 10**6
+    # One key for user and time sorts several times faster than the columns do.
+    rows = rows.take(np.argsort(user << 32 | time - time.min())).drop_duplicates()
+    week, end = 7 * 86_400 * 10**6, rows["time"].max()
+    rows["split"] = (rows["time"] > end - 2 * week).astype("int8") + (rows["time"] > end - week)
+    edges = rows.assign(pair=rows["user"].astype("int64") * len(items) + rows["item"])
+    edges = edges.drop_duplicates(["pair", "behavior"]).sort_values("pair")
 
     output.mkdir()
+    rows.to_parquet(output / "events.parquet", index=False)
     sizes = {}
     for number, name in enumerate(behaviors):
         chosen = edges.loc[edges["behavior"] == number, ["user", "item", "split"]]
@@ -71,7 +74,7 @@ def prepare_with_pandas(log: Path, output: Path) -> None:
         sizes[name] = len(chosen)
     for side, ids in (("users", users), ("items", items)):
         pd.DataFrame({"id": ids}).to_parquet(output / f"{side}.parquet")
-    counts = rows_read, len(users), len(items), sizes, len(chance)
+    counts = rows_read, len(users), len(items), sizes, int(edges["pair"].diff().ne(0).sum())
     (output / "manifest.json").write_text(json.dumps(dict(zip(COUNTS, counts, strict=True))))
 
 

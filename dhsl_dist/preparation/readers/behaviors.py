@@ -10,7 +10,7 @@ from dhsl_dist.errors import require
 
 def final_names(found: list[str | None], config: DataConfig) -> list[str | None]:
     """Each name after data.rename; None for one that data.keep leaves out."""
-    rules = BehaviorRules.from_settings(config.rename, config.keep)
+    rules = BehaviorRules.from_settings(vars(config))
     return [name and rules.apply(name) for name in found]
 
 

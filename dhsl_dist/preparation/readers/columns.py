@@ -1,7 +1,9 @@
 """Which column is the user, the item, the behaviour, the time and the rating."""
 
 import re
-from collections.abc import Collection, Sequence
+import shlex
+from collections.abc import Collection, Iterator, Sequence
+from itertools import zip_longest
 from typing import Any
 
 import pyarrow as pa
@@ -13,8 +15,11 @@ from dhsl_dist.data.timeline import YEAR
 from dhsl_dist.errors import UserError, require
 from dhsl_dist.preparation.readers.table import TableFile
 from dhsl_dist.preparation.readers.times import read_times
+from dhsl_dist.safe_text import printable
 
+MOST_SHOWN = 40  # columns in a message
 SIDES = ("user", "item")
+OPTIONAL = ("rating", "quantity", "label")  # a log reads well without them, so they refuse nothing
 Roles = dict[str, int]  # a role to its column's position
 
 _USERS = ["user", "customer", "cust", "visitor", "client", "member", "shopper", "buyer", "reviewer"]
@@ -25,11 +30,11 @@ USUAL_NAMES: dict[str, list[list[str]]] = {
     "user": [
         [*(f"{noun}id" for noun in _USERS), "uid"],
         [*_USERS, "userpseudoid", "fullvisitorid", "customerno", "customernumber"],
-        ["username"],
+        ["username", "anonymousid"],
     ],
     "item": [
         [*(f"{noun}id" for noun in _ITEMS), "iid"],
-        ["stockcode", "productcode", "itemcode", "sku", "asin", "isbn"],
+        ["stockcode", "productcode", "itemcode", "sku", "asin", "isbn", "lineitemsku"],
         [*_ITEMS, "parentasin"],
     ],
     "behavior": [
@@ -44,7 +49,8 @@ USUAL_NAMES: dict[str, list[list[str]]] = {
     ],
     "order": [],
     "rating": [["rating", "ratings", "stars", "overall", "bookrating"]],
-    "label": [["label"]],
+    "quantity": [["quantity", "qty", "lineitemquantity", "itemquantity", "orderquantity"]],
+    "label": [["label"], ["clicked", "isclick", "isclicked"]],
 }
 
 
@@ -71,7 +77,7 @@ def find_roles(
     require(
         len(table.columns) > 1,
         f"{table.name} has one column ({table.columns[0][:80]!r}). If it has more, an unusual "
-        "separator or a stray quote hides them: set data.separator, as in data.separator=::. "
+        "separator or a stray quote hides them: set data.separator, as in data.separator='~'. "
         "A title is allowed only above a header",
     )
     roles = {
@@ -85,9 +91,11 @@ def find_roles(
     for role in unset:
         if role not in roles:
             if role == "time":
-                found = _find_time(table, config, taken=roles.values())
+                found = _find_time(table, config, roles)
+            elif role in OPTIONAL and role not in required:
+                found = next(iter(usual_columns(table, role, roles)), None)
             else:
-                found = find_usual(table, role, f"data.columns.{role}", taken=roles.values())
+                found = find_usual(table, role, f"data.columns.{role}", roles)
             roles |= {} if found is None else {role: found}
 
     if missing := [role for role in required if role not in roles]:
@@ -99,7 +107,9 @@ def find_roles(
         len(set(roles.values())) == len(roles),
         f"data.columns gives one column of {table.name} two roles: {roles}",
     )
-    table.require_uncut([position for role, position in roles.items() if role != "time"])
+    table.require_uncut(
+        [p for role, p in roles.items() if role in (*required, "behavior") and role != "time"]
+    )
     return {role: roles[role] for role in settings if role in roles}
 
 
@@ -113,14 +123,18 @@ def find_column(table: TableFile, setting: int | str, key: str) -> int:
         matches = matches or [p for p, name in names if simplify(name) == simplify(setting)]
     if len(matches) != 1:
         raise column_error(table, f"{key}={setting} matches {len(matches)} columns", f"{key}=...")
+    record = table.columns[matches[0]]
+    if fields := [".".join(path) for path in table.paths if path[0] == record and path[1:]]:
+        raise UserError(
+            f"{table.name}: {key}={setting} holds records. Name one of their fields "
+            f"({', '.join(fields[:12])}), as in {key}={shlex.quote(fields[0])}"
+        )
     return matches[0]
 
 
-def find_usual(table: TableFile, role: str, key: str, taken: Collection[int] = ()) -> int | None:
+def find_usual(table: TableFile, role: str, key: str, roles: Roles) -> int | None:
     """The position of the column that has a usual name for the role, if any has."""
-    for group in USUAL_NAMES[role]:
-        names = enumerate(table.columns)
-        matches = [p for p, name in names if simplify(name) in group and p not in taken]
+    for matches in _usual_groups(table, role, roles):
         if len(matches) > 1:
             candidates = " and ".join(repr(table.columns[p]) for p in matches)
             raise column_error(table, f"{candidates} could each be the {role}", f"{key}=...")
@@ -129,43 +143,67 @@ def find_usual(table: TableFile, role: str, key: str, taken: Collection[int] = (
     return None
 
 
-def _find_time(table: TableFile, config: DataConfig, taken: Collection[int]) -> int | None:
+def usual_columns(table: TableFile, role: str, roles: Roles) -> list[int]:
+    """Those with a usual name for the role and no role yet, from the surest down."""
+    return [*dict.fromkeys(p for group in _usual_groups(table, role, roles) for p in group)]
+
+
+def _usual_groups(table: TableFile, role: str, roles: Roles) -> Iterator[list[int]]:
+    """A field of a record counts by its own name if it is an id, or lies beside the item."""
+    names = {p: simplify(name) for p, name in enumerate(table.columns) if p not in roles.values()}
+    inner = {p: path for p, path in enumerate(table.paths) if len(path) > 1 and p in names}
+    if role not in SIDES:
+        beside = (
+            table.paths[roles["item"]][:-1]
+            if roles.get("item", len(table.paths)) < len(table.paths)
+            else None
+        )
+        inner = {p: path for p, path in inner.items() if path[:-1] == beside}
+    records = {path[0] for path in table.paths if len(path) > 1}
+    plain = {p: name for p, name in names.items() if table.columns[p] not in records}
+    ends = [{p: simplify("".join(path[-n:])) for p, path in inner.items()} for n in (1, 2)]
+    for candidates in (plain, *ends):
+        for group in USUAL_NAMES[role]:
+            yield [p for p, name in candidates.items() if name in group]
+
+
+def _find_time(table: TableFile, config: DataConfig, roles: Roles) -> int | None:
     """Of the columns with a usual name, the first that holds dates: `time` may hold only 14:00."""
-    names = [simplify(name) for name in table.columns]
-    usual = [name for group in USUAL_NAMES["time"] for name in group]
-    matches = [names.index(name) for name in usual if name in names]
-    matches = [position for position in matches if position not in taken]
-    sample = table.sample() if len(matches) > 1 else []
+    matches = usual_columns(table, "time", roles)
 
     def holds_dates(position: int) -> bool:
-        times = read_times(sample[position], config.missing, config.time_format)
+        times = read_times(table.sample([position])[0], config.missing, config.time_format)
         dates = pc.greater(times.values, YEAR).true_count + len(times.ambiguous)
         return 2 * dates > len(times.values)
 
-    return next(filter(holds_dates, matches if sample else []), matches[0] if matches else None)
+    return next(
+        filter(holds_dates, matches if matches[1:] else []), matches[0] if matches else None
+    )
 
 
 def column_error(table: TableFile, problem: str, advice: str) -> UserError:
     """Show the first rows, and the setting that would settle the matter."""
+    shown = range(min(len(table.columns), MOST_SHOWN))
     columns = [
-        [f"{position}: {name}" if table.has_names else name, *map(str, values[:3].to_pylist())]
-        for position, (name, values) in enumerate(zip(table.columns, table.sample(), strict=True))
+        [f"{p}: {table.columns[p]}" if table.has_names else table.columns[p]]
+        + [printable(str(value)) for value in values[:3].to_pylist()]
+        for p, values in zip(shown, table.sample(shown), strict=True)
     ]
-    widths = [min(max(map(len, column)), 28) for column in columns]
+    widths = [max(len(column[0]), min(max(map(len, column)), 28)) for column in columns]
     lines = [
         "  " + "  ".join(cell[:width].ljust(width) for cell, width in zip(row, widths, strict=True))
-        for row in zip(*columns, strict=True)
+        for row in zip_longest(*columns, fillvalue="")
     ]
     rows = "\n".join(line.rstrip() for line in lines)
     return UserError(
         f"{table.name}: {problem}. Its first rows:\n{rows}\n"
-        f"Add {advice} (a column's name or 0-based position)"
+        f"Add {advice} (a column's name, path or 0-based position)"
     )
 
 
 def _by_position(table: TableFile, chosen: Roles, unset: list[str]) -> Roles:
     """With no header, the columns are user, item and perhaps behaviour, if nothing else is left."""
-    sample = table.sample()[: len(table.stored_columns)]
+    sample = table.sample(range(len(table.stored_columns)))
     filled = {p for p, values in enumerate(sample) if any(values.to_pylist())}
     spare = filled - {0, 1, *chosen.values()}
     roles = {}

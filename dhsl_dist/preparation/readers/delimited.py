@@ -15,13 +15,17 @@ from dhsl_dist.preparation.readers.columns import sides_named
 from dhsl_dist.preparation.readers.dialect import TOP_ROWS, Dialect
 from dhsl_dist.preparation.readers.table import SAMPLE_BYTES, Block
 from dhsl_dist.preparation.readers.text import MAX_ROW_BYTES, TextFile
-from dhsl_dist.preparation.readers.values import NUMBER
+
+BARE_QUOTES = "If quotes are ordinary text here, set data.quote=none"
 
 
 class DelimitedFile(TextFile):
+    may_nest = False
+
     def __init__(self, name: str, path: Path, config: DataConfig) -> None:
         super().__init__(name, path)
-        self.form, self.stored_columns = "empty", []
+        self.form, self._doubts_quotes = "empty", config.quote is None
+        self._set_paths([])
         head = self._head()
         if not head.strip():
             return
@@ -33,9 +37,8 @@ class DelimitedFile(TextFile):
         header = self._find_header(rows, config)
         first = min(rows) if header is None else header
         self.has_names = header is not None
-        self.stored_columns = (
-            rows[first] if self.has_names else [*map(str, range(len(rows[first])))]
-        )
+        names = rows[first] if self.has_names else map(str, range(len(rows[first])))
+        self._set_paths([(name,) for name in names])
         self._start += sum(map(len, lines[: first + self.has_names]))
         self.form = f"text separated by {self._dialect.separator!r}, " + (
             f"header on line {first + 1}" if self.has_names else "no header"
@@ -64,14 +67,14 @@ class DelimitedFile(TextFile):
                 return number
         first, *others = rows.values()
         names_an_id = sides_named(first, config)
-        # Over columns of numbers a header has words. Columns of text tell nothing.
+        # Over columns of numbers or dates a header has words. Columns of text tell nothing.
         numeric = [
-            n for n, cells in enumerate(zip(*others, strict=False)) if all(map(_is_number, cells))
+            n for n, cells in enumerate(zip(*others, strict=False)) if all(map(_is_numeric, cells))
         ]
         tops = [
             first[n] for n in numeric if n < len(first) and first[n] not in ("", *config.missing)
         ]
-        typed_as_header = not all(map(_is_number, tops)) if tops else None
+        typed_as_header = not all(map(_is_numeric, tops)) if tops else None
         if config.header or len(first) == 1 or (typed_as_header and names_an_id):
             return min(rows)
         if typed_as_header is False or any(_look_alike(first, row) for row in others):
@@ -92,8 +95,8 @@ class DelimitedFile(TextFile):
             if not more:
                 raise self._error_at(
                     file.tell() - len(data),
-                    "a quoted field is not closed where it should be. If quotes are ordinary text "
-                    'here, set data.quote=""; if they are written \\", data.backslash_escapes=true',
+                    f"a quoted field is not closed where it should be. {BARE_QUOTES}; if they are "
+                    'written \\", set data.backslash_escapes=true',
                 )
             data += more
         return found_rows
@@ -132,10 +135,29 @@ class DelimitedFile(TextFile):
             if malformed:
                 raise self._malformed(block, data, malformed[0]) from error
             raise UserError(f"{self.place(block, 0)}: {error}") from error
+        if self._doubts_quotes and b'"' in data and data.count(b"\n") > len(table):
+            self._require_no_swallowed_rows(block, data)
         arrays = [c.chunk(0) if c.num_chunks == 1 else c.combine_chunks() for c in table.columns]
         if dialect.delimiter != dialect.separator:  # put back those that stood inside quotes
             arrays = [pc.replace_substring(a, dialect.delimiter, dialect.separator) for a in arrays]
         yield arrays
+
+    def _require_no_swallowed_rows(self, block: Block, data: bytes) -> None:
+        """Two stray quotes make one field of the rows between them, each of which looks whole."""
+        delimiter = self._dialect.delimiter
+        for start, stop in self._dialect.multiline_fields(data):
+            start = data.rfind(b"\n", 0, start) + 1
+            stop = len(data) if (end := data.find(b"\n", stop)) < 0 else end
+            lines = filter(str.strip, data[start:stop].decode().split("\n"))
+            first, *others = (line.split(delimiter) for line in lines)
+            if all(len(row) == len(self.paths) for row in (first, *others)) and (
+                delimiter == "\t" or all(_look_alike(first[:2], row) for row in others)
+            ):
+                line = self._line_at(block.start) + data.count(b"\n", 0, start)
+                raise UserError(
+                    f"{self.name}, line {line}: a quote joins this row to {len(others):,} more. "
+                    f"{BARE_QUOTES}; if the field does span those lines, set data.quote='\"'"
+                )
 
     def _malformed(self, block: Block, data: bytes, row: csv.InvalidRow) -> UserError:
         match = re.search(rb"(?<![^\r\n])%s(?![^\r\n])" % re.escape(row.text.encode()), data)
@@ -144,11 +166,16 @@ class DelimitedFile(TextFile):
         return UserError(
             f"{self.name}, line {line}: {row.actual_columns} fields where the first row has "
             f"{row.expected_columns} (separated by {self._dialect.separator!r}): {text[:200]!r}"
+            + (
+                ""
+                if self.has_names
+                else ". If each line is a user and their items, set data.adjacency=true"
+            )
         )
 
 
-def _is_number(cell: str) -> bool:
-    return bool(re.match(NUMBER, cell))
+def _is_numeric(cell: str) -> bool:
+    return bool(re.match(r"[-+.]?\d", cell))
 
 
 def _look_alike(row: list[str], other: list[str]) -> bool:

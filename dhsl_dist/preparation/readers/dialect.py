@@ -8,9 +8,10 @@ a row ends, so `open_quote` checks the quotes and finds the places to cut blocks
 import csv
 import re
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from dhsl_dist.data.config import DataConfig
+from dhsl_dist.data.config import NO_COLUMN, DataConfig
 from dhsl_dist.preparation.readers.columns import sides_named
 
 UNIT_SEPARATOR = "\x1f"
@@ -30,8 +31,10 @@ class Dialect:
         """The separator that reveals a header, or else gives most lines one number of fields."""
         lines = [line for line in head.splitlines()[:TOP_ROWS] if line.strip()]
 
+        quote = '"' if config.quote is None else config.quote.replace(NO_COLUMN, "")
+
         def with_escapes(separator: str) -> Dialect:
-            plain = cls(separator, config.quote, bool(config.backslash_escapes))
+            plain = cls(separator, quote, bool(config.backslash_escapes))
             if config.backslash_escapes is not None or b"\\" not in head:
                 return plain
             both = plain, replace(plain, backslash_escapes=True)
@@ -41,8 +44,8 @@ class Dialect:
         def fit(dialect: Dialect) -> tuple[bool, float]:
             rows = [row for line in lines if len(row := dialect.cells(line)) > 1]
             alike = max(Counter(map(len, rows)).values(), default=0)
-            if dialect.separator == " ":  # any text has spaces, so they count only as a last resort
-                return False, min(alike, 0.5)
+            if dialect.separator == " ":  # any text has spaces, so they count half
+                return False, alike / 2
             return any(sides_named(row, config) == 2 for row in rows), alike
 
         if config.separator is not None:
@@ -57,6 +60,8 @@ class Dialect:
 
     def standardize(self, data: bytes) -> bytes:
         """The same rows with `delimiter` between the fields, and quotes escaped by doubling."""
+        if self.separator == " " and re.search(rb"(?m)  | \r?$|^ ", data):  # aligned or padded
+            data = re.sub(rb"(?m)^ +| +(?= |\r?$)", b"", data)
         if self.delimiter != self.separator:
             data = data.replace(self.separator.encode(), self.delimiter.encode())
         return self._double_escaped_quotes(data)
@@ -73,13 +78,27 @@ class Dialect:
         """
         if not self.quote or self.quote.encode() not in data:
             return None
-        quote, separator = re.escape(self.quote), re.escape(self.separator)
-        starts_field = rf"(?:(?<={separator})|(?<![^\r\n]))"
-        text = f"[^{quote}]*+"
-        quoted = rf"{quote}{text}(?:{quote}{quote}{text})*+{quote}(?={separator}|[\r\n]|\Z)"
-        sound = f"{text}(?:(?:{starts_field}{quoted}|(?!{starts_field}){quote}){text})*+"
-        match = re.match(sound.encode(), self._double_escaped_quotes(data))
+        sound, _ = self._patterns(self.separator, barred="")
+        match = sound.match(self._double_escaped_quotes(data))
         return match.end() if match and match.end() < len(data) else None
+
+    def multiline_fields(self, data: bytes) -> Iterator[tuple[int, int]]:
+        """Where each quoted field that holds a line end starts and stops, in standard text."""
+        one_line, _ = self._patterns(self.delimiter, barred="\n")
+        _, quoted = self._patterns(self.delimiter, barred="")
+        at = 0
+        while (run := one_line.match(data, at)) and (field := quoted.match(data, run.end())):
+            yield field.span()
+            at = field.end()
+
+    def _patterns(self, separator: str, barred: str) -> tuple[re.Pattern[bytes], re.Pattern[bytes]]:
+        """Of text whose quoted fields are all closed and lack `barred`, and of one such field."""
+        quote, separator = re.escape(self.quote), re.escape(separator)
+        starts_field = rf"(?:(?<={separator})|(?<![^\r\n]))"
+        text, inner = f"[^{quote}]*+", f"[^{quote}{barred}]*+"
+        quoted = rf"{quote}{inner}(?:{quote}{quote}{inner})*+{quote}(?={separator}|[\r\n]|\Z)"
+        sound = f"{text}(?:(?:{starts_field}{quoted}|(?!{starts_field}){quote}){text})*+"
+        return re.compile(sound.encode()), re.compile(quoted.encode())
 
     def _double_escaped_quotes(self, data: bytes) -> bytes:
         if not (self.backslash_escapes and self.quote):

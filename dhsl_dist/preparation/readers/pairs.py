@@ -14,8 +14,8 @@ from dhsl_dist.preparation.readers.columns import SIDES, column_error, find_role
 from dhsl_dist.preparation.readers.files import InputFile
 from dhsl_dist.preparation.readers.logs import Log, require_same_roles
 from dhsl_dist.preparation.readers.opening import open_table
-from dhsl_dist.preparation.readers.table import TableFile
-from dhsl_dist.preparation.stages.events import Tally, read_events
+from dhsl_dist.preparation.readers.table import PATH_COLUMNS, TableFile
+from dhsl_dist.preparation.stages.events import Reading, Tally, read_events
 from dhsl_dist.preparation.summary import describe_rows
 
 
@@ -26,13 +26,19 @@ def read_pair_files(
     report: Callable[[str], None],
     behaviors: Collection[str],
 ) -> pa.Table:
+    if config.columns.behavior in PATH_COLUMNS:  # unless it is named so, it is all of the target
+        stems = {
+            part.partition(".")[0].lower() for file in files for part in Path(file.name).parts[-2:]
+        }
+        if stems.isdisjoint([*behaviors, *map(behavior_name, config.rename)]):
+            config = replace(config, columns=replace(config.columns, behavior=None))
     tables = [open_table(file, config, scratch / str(n)) for n, file in enumerate(files)]
     logs = [
         Log(table, find_roles(table, _settings(table, config), SIDES, config))
         for table in tables
         if table.stored_columns
     ]
-    require_same_roles(logs)
+    require_same_roles(logs, ("behavior", "label"))
     for log in logs:
         _require_no_unread_behaviors(log, config, behaviors)
     # A test file's times are optional, whatever the training log's were.
@@ -57,7 +63,7 @@ def _read(logs: list[Log], config: DataConfig, order: str | None) -> tuple[list[
     types = {role: kind for role, kind in types.items() if logs and role in logs[0].roles}
     for log in logs:
         for block in log.table.blocks(config.block_bytes):
-            for events in read_events(log, block, config, tally, order):
+            for events in read_events(log, block, config, tally, Reading(order, labels="keep")):
                 batch = {role: events[role].cast(kind) for role, kind in types.items()}
                 if any("time" in log.roles for log in logs):
                     batch["time"] = events.get("time", pa.nulls(len(batch["user"]), pa.int64()))
@@ -70,7 +76,7 @@ def _require_no_unread_behaviors(log: Log, config: DataConfig, behaviors: Collec
     if "behavior" in log.roles or config.columns.behavior == NO_COLUMN:
         return
     known = {*behaviors, *map(behavior_name, config.rename)}
-    for position, values in enumerate(log.table.sample()):
+    for position, values in enumerate(log.table.sample(range(len(log.table.columns)))):
         found = {behavior_name(str(value)) for value in values.drop_null().to_pylist()} - {""}
         # Small numbers are as likely to be quantities, unless they all are behaviours.
         words = {name for name in found & known if not name.isdecimal()}
@@ -92,8 +98,15 @@ def _settings(table: TableFile, config: DataConfig) -> dict[str, Any]:
             return setting < len(names) and not has_usual_names and names[setting] != "label"
         return setting == NO_COLUMN or simplify(str(setting)) in set(names) - {"label"}
 
-    rating = [] if config.min_rating is None or "label" in names else ["rating"]
-    chosen = {role: getattr(config.columns, role) for role in (*SIDES, "behavior", "time", *rating)}
-    return {"label": None} | {
-        r: s if s is not None and fits(s) else None for r, s in chosen.items()
-    }
+    def setting(role: str) -> Any:
+        chosen = getattr(config.columns, role)
+        return chosen if chosen is not None and fits(chosen) else None
+
+    roles = [*SIDES, "behavior", "time"]
+    if "label" not in names:  # which says for itself what is positive
+        roles += ["rating"] if config.min_rating is not None or not config.keep_negative else []
+        roles += [] if config.keep_negative else ["quantity"]
+    label = "label" if "label" in names else None if config.keep_negative else setting("label")
+    return {role: setting(role) for role in roles} | (
+        {"label": label} if label or not config.keep_negative else {}
+    )

@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from dhsl_dist.errors import UserError
+from dhsl_dist.preparation.readers.nested import field_paths
 from dhsl_dist.preparation.readers.table import Block, TableFile
 
 BYTES_PER_ROW = 32  # as in a narrow text log, so that a block holds as many rows in either
@@ -20,7 +21,7 @@ class ParquetFile(TableFile):
     def __init__(self, name: str, path: Path) -> None:
         super().__init__(name, path)
         with self._open() as file:
-            self.stored_columns = file.schema_arrow.names
+            self._set_paths(field_paths(file.schema_arrow))
             groups = range(file.num_row_groups)
             self._group_rows = [file.metadata.row_group(group).num_rows for group in groups]
 
@@ -32,14 +33,19 @@ class ParquetFile(TableFile):
                 yield Block(start, stop)
                 start, rows = stop, 0
 
+    def size_of(self, block: Block) -> int:
+        return BYTES_PER_ROW * sum(self._group_rows[block.start : block.stop])
+
     def place(self, block: Block, row: int) -> str:
         return f"{self.name}, row {sum(self._group_rows[: block.start]) + row + 1}"
 
     def _read_stored(self, block: Block, positions: list[int]) -> Iterator[list[pa.Array]]:
-        names = [self.stored_columns[position] for position in positions]
+        names = [self.paths[position][0] for position in positions]
         with self._open() as file:
-            for batch in file.iter_batches(BATCH_ROWS, range(*block), names, use_threads=False):
-                yield [_without_views(batch[name]) for name in names]
+            for batch in file.iter_batches(
+                BATCH_ROWS, range(*block), [*dict.fromkeys(names)], use_threads=False
+            ):
+                yield [batch[name] for name in names]
 
     @contextmanager
     def _open(self) -> Iterator[pq.ParquetFile]:
@@ -49,8 +55,3 @@ class ParquetFile(TableFile):
                 yield file
         except (OSError, pa.ArrowException) as error:
             raise UserError(f"{self.name} is not readable Parquet: {error}") from error
-
-
-def _without_views(values: pa.Array) -> pa.Array:
-    """Few of Arrow's functions take its newer layout of strings."""
-    return values.cast(pa.string()) if pa.types.is_string_view(values.type) else values

@@ -43,10 +43,10 @@ class TextFile(TableFile):
             raise self._error_at(file.tell() - 1, problem)
         return most + rest
 
-    def _head(self) -> bytes:
+    def _head(self, size: int = SAMPLE_BYTES) -> bytes:
         with self.path.open("rb") as file:
             file.seek(self._start)
-            return self._checked(self._read_lines(file, SAMPLE_BYTES), self._start)
+            return self._checked(self._read_lines(file, size), self._start)
 
     def _bytes(self, block: Block) -> bytes:
         return self._checked(self._raw(block), block.start)

@@ -1,6 +1,6 @@
 """Numeric attributes of users or items: joined to the nodes by id, and standardised."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -78,19 +78,30 @@ def spill_attributes(job: tuple[InputFile, Path], side: str, config: DataConfig)
     """Read one file, and spill its rows for the partitions that own their ids."""
     file, scratch = job
     key, settings = f"data.{side}_attributes", getattr(config, f"{side}_attributes")
-    table = open_table(file, config, scratch)
+    table = open_table(
+        file,
+        replace(config, adjacency=False, columns=replace(config.columns, behavior=None)),
+        scratch,
+    )
     require(table.stored_columns, f"{file.name} is empty")
     id_column = [] if settings.first_id is not None else [_find_id(table, side, settings, key)]
     positions = [find_column(table, column, f"{key}.columns") for column in settings.columns]
-    positions = positions or [p for p in range(len(table.stored_columns)) if p not in id_column]
+    positions = positions or [
+        p for p, path in enumerate(table.paths) if p not in id_column and not path[1:]
+    ]
     require(positions, f"{file.name} has no column besides the id: check data.separator")
     table.require_uncut(positions + id_column)
 
+    advice = f"Attributes are numbers; name the columns to use in '{key}.columns=[...]'"
     spills: list[Path] = []
     next_id = settings.first_id
     for block in table.blocks(config.block_bytes):
-        first_row = 0
-        for arrays in table.read(block, positions + id_column):
+        for read in table.read(block, positions + id_column):
+            arrays = read.columns
+            require(
+                read.origins is None,
+                f"{file.name} has lists. {advice}",
+            )
             count = len(arrays[0])
             if not id_column:
                 arrays.append(pa.array(np.arange(next_id, next_id + count)))
@@ -100,21 +111,20 @@ def spill_attributes(job: tuple[InputFile, Path], side: str, config: DataConfig)
                 values = np.column_stack([as_numbers(array, config.missing) for array in arrays])
             except BadValue as error:
                 raise UserError(
-                    f"{table.place(block, first_row + error.row)}: {error}. Attributes are "
-                    f"numbers; name the columns to use in {key}.columns=[...]"
+                    f"{table.locate(block, read, error.row)}: {error}. {advice}"
                 ) from error
             rows = pa.FixedSizeListArray.from_arrays(values.ravel(), len(positions))
             ids, rows = ids.drop_null(), rows.filter(ids.is_valid())
             path = scratch / str(len(spills))
-            spills.append(spill(path, keys_of(ids, config.hash_salt), id=ids, values=rows))
-            first_row += count
+            keyed = {"key": keys_of(ids, config.hash_salt), "id": ids, "values": rows}
+            spills.append(spill(path, pa.record_batch(keyed)))
     return Attributes(side, [table.columns[p] for p in positions], spills)
 
 
 def _find_id(table: TableFile, side: str, settings: AttributesConfig, key: str) -> int:
     if settings.id is not None:
         return find_column(table, settings.id, f"{key}.id")
-    if (usual := find_usual(table, side, f"{key}.id")) is not None:
+    if (usual := find_usual(table, side, f"{key}.id", {})) is not None:
         return usual
     if "id" in map(simplify, table.columns):
         return find_column(table, "id", f"{key}.id")

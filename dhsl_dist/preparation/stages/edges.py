@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from dhsl_dist.data.manifest import MAX_BEHAVIORS
 from dhsl_dist.errors import require
 from dhsl_dist.preparation.ids import rank, run_starts, stable_order
+from dhsl_dist.preparation.stages.guests import Guests
 from dhsl_dist.preparation.stages.spill import Partition, gather, load, save
 
 BEHAVIOR_BITS = MAX_BEHAVIORS.bit_length()
@@ -152,6 +153,17 @@ def collect_items(part: Partition, graph: Graph, least_users: int) -> int:
     keys = keys[np.bincount(item, touched["users"].to_numpy(), len(keys)) >= least_users]
     save(graph.path("item", part), key=keys)
     return len(keys)
+
+
+def notable_users(part: Partition, graph: Graph, guests: Guests) -> dict[int, int]:
+    edges = graph.edges(part)
+    return guests.notable(edges.user_keys, np.bincount(edges.user, edges.rows))
+
+
+def drop_users(part: Partition, graph: Graph, keys: list[int]) -> EdgeCount:
+    edges = graph.edges(part)
+    kept = ~np.isin(edges.user_keys, np.array(keys, np.uint64))
+    return graph.next.save(part, edges.only(kept[edges.user]))
 
 
 def drop_rare(part: Partition, graph: Graph, least_items: int) -> EdgeCount:

@@ -1,9 +1,10 @@
 """Step 1: read the log block by block, and spill its usable rows for their users' partitions."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -22,6 +23,19 @@ from dhsl_dist.preparation.readers.values import as_numbers
 from dhsl_dist.preparation.stages.edges import NO_TIME
 from dhsl_dist.preparation.stages.spill import spill
 
+SPILL_ROWS = 2**19  # batches are joined up to this size, since each spill costs three files
+NEGATIVE = r"^\s*[-\x{2212}(].*[1-9]|[1-9].*-\s*$"  # also as accountants write it: (2) and 2-
+YES, NO = ("1", "1.0", "true", "yes"), ("0", "0.0", "-1", "-1.0", "false", "no")
+EMPTY, OTHER = -1, 2  # labels that are neither
+LABEL_ZERO = "a label of 0"
+
+
+class Reading(NamedTuple):
+    """What only the whole log can tell. A first pass that finds otherwise is repeated."""
+
+    date_order: str | None = None
+    labels: str = "skip zeros"  # or "ignore"; or "keep", for a test file
+
 
 @dataclass
 class Tally:
@@ -33,6 +47,7 @@ class Tally:
     behaviors: set[str] = field(default_factory=set)  # of the rows that are kept
     time_faults: Counter[str] = field(default_factory=Counter)  # rows "unread" and "ambiguous"
     first_faults: dict[str, str] = field(default_factory=dict)  # a message for each kind
+    has_other_labels: bool = False  # than 0 and 1, so that the column is no verdict on the row
     date_orders: set[str] = field(default_factory=set)  # see `Times.orders`
 
     @property
@@ -49,46 +64,62 @@ class Tally:
         self.time_faults += other.time_faults
         self.first_faults = other.first_faults | self.first_faults
         self.date_orders |= other.date_orders
+        self.has_other_labels |= other.has_other_labels
 
 
 def spill_events(
-    job: tuple[tuple[Log, Block], Path], config: DataConfig, timed: bool, date_order: str | None
+    job: tuple[list[tuple[Log, Block]], Path], config: DataConfig, timed: bool, reading: Reading
 ) -> tuple[Tally, list[Path]]:
     """Write folders of `events` (keys in place of ids) and of each side's ids with their keys."""
-    (log, block), scratch = job
-    tally, folders = Tally(), []
-    for number, events in enumerate(read_events(log, block, config, tally, date_order)):
-        folders.append(folder := scratch / str(number))
-        keys = {}
-        for side in SIDES:
-            ids = events[side].dictionary
-            id_keys = keys_of(ids, config.hash_salt)
-            keys[side] = id_keys.take(events[side].indices.to_numpy())
-            spill(folder / side, id_keys, id=ids)
-        others = {"behavior": events["behavior"]}
-        if timed:
-            times = events.get("time", pa.nulls(len(keys["user"]), pa.int64()))
-            others["time"] = times.fill_null(NO_TIME)
-        spill(folder / "events", keys["user"], item=keys["item"], **others)
+    blocks, scratch = job
+    tally, folders = Tally(), list[Path]()
+    waiting: list[dict[str, pa.RecordBatch]] = []
+
+    def write() -> None:
+        folders.append(folder := scratch / str(len(folders)))
+        for name in waiting[0]:
+            batches = [batch[name] for batch in waiting]
+            spill(folder / name, batches[0] if len(batches) == 1 else pa.concat_batches(batches))
+        waiting.clear()
+
+    for log, block in blocks:
+        for events in read_events(log, block, config, tally, reading):
+            waiting.append(_with_keys(events, config.hash_salt, timed))
+            if sum(len(batch["events"]) for batch in waiting) >= SPILL_ROWS:
+                write()
+    if waiting:
+        write()
     return tally, folders
 
 
+def _with_keys(events: dict[str, pa.Array], salt: int, timed: bool) -> dict[str, pa.RecordBatch]:
+    batches, keys = {}, {}
+    for side in SIDES:
+        ids = events[side].dictionary
+        id_keys = keys_of(ids, salt)
+        keys[side] = id_keys.take(events[side].indices.to_numpy())
+        batches[side] = pa.record_batch({"key": id_keys, "id": ids})
+    columns = {"key": keys["user"], "item": keys["item"], "behavior": events["behavior"]}
+    if timed:
+        columns["time"] = events.get("time", pa.nulls(len(keys["user"]), pa.int64())).fill_null(
+            NO_TIME
+        )
+    return batches | {"events": pa.record_batch(columns)}
+
+
 def read_events(
-    log: Log, block: Block, config: DataConfig, tally: Tally, date_order: str | None
+    log: Log, block: Block, config: DataConfig, tally: Tally, reading: Reading
 ) -> Iterator[dict[str, pa.Array]]:
     """Batches of a block's usable rows, by role. Users, items and behaviours are dictionaries."""
-    first_row = 0
-    for arrays in log.table.read(block, list(log.roles.values())):
-        batch = _Batch(dict(zip(log.roles, arrays, strict=True)), log, config, tally)
+    for rows in log.table.read(block, list(log.roles.values())):
+        batch = _Batch(dict(zip(log.roles, rows.columns, strict=True)), log, config, tally)
         try:
-            yield batch.clean(date_order)
+            yield batch.clean(reading)
         except BadValue as error:
-            raise UserError(f"{log.table.place(block, first_row + error.row)}: {error}") from error
+            raise UserError(f"{log.table.locate(block, rows, error.row)}: {error}") from error
         for kind, fault in batch.time_faults.items():
             if kind not in tally.first_faults:
-                place = log.table.place(block, first_row + fault.row)
-                tally.first_faults[kind] = f"{place}: {fault}"
-        first_row += len(arrays[0])
+                tally.first_faults[kind] = f"{log.table.locate(block, rows, fault.row)}: {fault}"
 
 
 class _Batch:
@@ -101,17 +132,28 @@ class _Batch:
         self.kept = np.ones(len(columns["user"]), bool)
         self.time_faults: dict[str, BadValue] = {}
 
-    def clean(self, date_order: str | None) -> dict[str, pa.Array]:
+    def clean(self, reading: Reading) -> dict[str, pa.Array]:
         self.tally.rows += len(self.kept)
         events = {**self._ids(), "behavior": self._behaviors()}
-        if "rating" in self.columns:
+        if "rating" in self.columns and self.config.min_rating is not None:
             self._skip_low_ratings()
+        elif "rating" in self.columns:
+            self._skip("a negative rating", self._is_negative("rating"))
+        if "quantity" in self.columns:
+            self._skip("a negative quantity", self._is_negative("quantity"))
+        if "label" in self.columns and reading.labels == "skip zeros":
+            labels = self._labels()
+            self.tally.has_other_labels |= bool((labels == OTHER).any())
+            self._skip(LABEL_ZERO, labels == 0)
         if "time" in self.columns:
-            events["time"] = self._times(date_order)
+            events["time"] = self._times(reading.date_order)
         if "order" in self.columns:
             events["time"] = self._positions()
-        if "label" in self.columns:
-            events["label"] = self._labels()
+        if "label" in self.columns and reading.labels == "keep":
+            labels = self._labels(no=[name for name in NO if not name.startswith("-")])
+            if (wrong := self.kept & (labels != 0) & (labels != 1)).any():
+                raise BadValue(int(wrong.argmax()), "a label must be 0 or 1")
+            events["label"] = pa.array(labels)
         if not self.kept.all():
             events = {role: values.filter(self.kept) for role, values in events.items()}
         used = np.flatnonzero(np.bincount(events["behavior"].indices.to_numpy()))
@@ -119,6 +161,14 @@ class _Batch:
         return events
 
     def _ids(self) -> dict[str, pa.Array]:
+        for role in (*SIDES, "behavior"):
+            nested = self.log.table.is_nested(self.columns[role]) if role in self.columns else None
+            if nested is not None and (row := pc.index(nested, True).as_py()) >= 0:
+                raise BadValue(
+                    row,
+                    f"{self.log.column(role)!r} holds a record or a list here, which is no {role}: "
+                    f"set data.columns.{role} to a path that leads to a plain value in every row",
+                )
         encoded = {side: encode_ids(self.columns[side], self.config) for side in SIDES}
         if self.log.table.has_names:  # files joined by `cat` repeat their header
             is_user_name, is_item_name = (
@@ -142,6 +192,13 @@ class _Batch:
         where = f"column {self.log.column('behavior')!r} of {self.log.table.name}"
         behaviors.require_few(set(filter(None, names)), where)
         self.tally.found_behaviors.update(filter(None, found))
+        left_out = sorted({old for old, new in zip(found, names, strict=True) if old and not new})
+        if not self.config.keep:
+            for name in left_out:
+                self._skip(
+                    f"the negative behaviour {name!r}",
+                    _by_row(pa.array([each == name for each in found]), codes),
+                )
         return self._present(pa.array(names, pa.string()), codes, "a behaviour outside data.keep")
 
     def _skip_low_ratings(self) -> None:
@@ -180,11 +237,27 @@ class _Batch:
         size = np.abs(numbers).view(np.int64)  # the bits of positive floats sort as the floats do
         return pa.array(np.where(numbers < 0, -size, size))
 
-    def _labels(self) -> pa.Array:
-        labels = as_numbers(self._column("label"), self.config.missing)
-        if (wrong := self.kept & ~np.isin(labels, (0, 1))).any():
-            raise BadValue(int(wrong.argmax()), "a label must be 0 or 1")
-        return pa.array((labels == 1).astype(np.int8))
+    def _labels(self, no: Sequence[str] = NO) -> np.ndarray:
+        """1, 0, EMPTY or OTHER for each row."""
+        text, codes = self._spellings("label")
+        values = dict.fromkeys(YES, 1) | dict.fromkeys(no, 0) | {None: EMPTY}
+        found = [values.get(label, OTHER) for label in pc.utf8_lower(text).to_pylist()]
+        return np.array(found, np.int8)[codes]
+
+    def _is_negative(self, role: str) -> np.ndarray:
+        """What is no number is not negative: a column that was only found refuses nothing."""
+        text, codes = self._spellings(role)
+        return _by_row(pc.match_substring_regex(text, NEGATIVE), codes)
+
+    def _spellings(self, role: str) -> tuple[pa.Array, np.ndarray]:
+        """A column's distinct values as text, and each row's index among them."""
+        values = self._column(role)
+        values = pa.nulls(len(values), pa.string()) if pa.types.is_nested(values.type) else values
+        values = values.dictionary_decode() if pa.types.is_dictionary(values.type) else values
+        encoded = values.dictionary_encode(null_encoding="encode")
+        return trimmed_text(
+            encoded.dictionary.cast(pa.string()), self.config.missing
+        ), encoded.indices.to_numpy()
 
     def _column(self, role: str) -> pa.Array:
         """With nulls in the rows already skipped, whose other values need not make sense."""

@@ -46,10 +46,10 @@ def save(path: Path, **columns: np.ndarray | pa.Array) -> Path:
     return _write(path, pa.record_batch(columns))
 
 
-def spill(path: Path, key: np.ndarray, **columns: np.ndarray | pa.Array) -> Path:
+def spill(path: Path, rows: pa.RecordBatch) -> Path:
     """Save rows for the partitions that their `key` belongs to."""
-    order = np.argsort((key >> np.uint64(64 - PARTITION_BITS)).astype(np.uint16), kind="stable")
-    return _write(path, pa.record_batch({"key": key, **columns}).take(order))
+    tops = (rows["key"].to_numpy() >> np.uint64(64 - PARTITION_BITS)).astype(np.uint16)
+    return _write(path, rows.take(np.argsort(tops, kind="stable")))
 
 
 def load(path: Path) -> pa.RecordBatch:

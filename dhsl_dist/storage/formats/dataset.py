@@ -6,7 +6,7 @@ from dhsl_dist.safe_text import without_secrets
 from dhsl_dist.storage.formats import Fields, Format
 
 # The `data.*` settings that came with version 2, at the values that read a log as version 1 did.
-VERSION_1_SETTINGS = {"ids_as_written": True}
+VERSION_1_SETTINGS = {"ids_as_written": True, "keep_negative": True}
 
 
 def _add_timeline(fields: Fields) -> None:

@@ -47,10 +47,10 @@ def test_ratings_times_and_classes_are_not_taken_for_behaviours(third, tmp_path)
 
 
 def test_a_column_with_no_usual_name_is_left_and_said_to_be(tmp_path):
-    log = write_csv(tmp_path / "log.csv", EVENTS, ("visitorid", "itemid", "category", "rating"))
+    log = write_csv(tmp_path / "log.csv", EVENTS, ("visitorid", "itemid", "category", "price"))
     dataset = prepared(log, tmp_path / "out")
     assert dataset.edges.keys() == PAIRS
-    assert "not used: 'category', 'rating'" in dataset.report
+    assert "not used: 'category', 'price'" in dataset.report
 
 
 @pytest.mark.parametrize(

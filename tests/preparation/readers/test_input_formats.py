@@ -8,9 +8,11 @@ import json
 import lzma
 import uuid
 import zipfile
+from datetime import datetime, timedelta
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import openpyxl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -45,6 +47,19 @@ def json_lines() -> bytes:
     for row in rows[::2]:
         row["user"] = int(row["user"])
     return "\n".join(map(json.dumps, rows)).encode()
+
+
+def workbook(**sheets) -> bytes:
+    book, buffer = openpyxl.Workbook(), io.BytesIO()  # its first sheet stays empty
+    for title, events in sheets.items():
+        sheet = book.create_sheet(title)
+        sheet.append(HEADER if events else ["Notes"])
+        for user, item, behavior, time in events:
+            sheet.append(
+                [int(user), item, behavior, datetime(1970, 1, 1) + timedelta(seconds=time)]
+            )
+    book.save(buffer)
+    return buffer.getvalue()
 
 
 RECBOLE = ("user_id:token", "item_id:token", "behavior:token", "timestamp:float")
@@ -82,6 +97,17 @@ SAVINGS = {
     "log.csv.zst": (pa.compress(text(), "zstd", asbytes=True), {}),
     "log.zip": (zipped("log.csv"), {}),
     "log.jsonl": (json_lines(), {"block_bytes": 9999}),
+    "list.json.gz": (gzip.compress(json.dumps(TABLE.to_pylist()).encode()), {}),
+    "[pretty].json": (b"\xef\xbb\xbf" + json.dumps(TABLE.to_pylist(), indent=2).encode(), {}),
+    "wrapped.json": (json.dumps({"count": 400, "rows": TABLE.to_pylist()}, indent=2).encode(), {}),
+    "part-00000": (json_lines(), {}),
+    "aligned.txt": (text(delimiter=" ").replace(b" ", b"   ").replace(b"\n", b" \n "), {}),
+    "quoted-backslashes.csv": (
+        text([(*e, "_") for e in EVENTS], NOTED, quoting=csv.QUOTE_ALL).replace(b"_", b'\\"', 1),
+        {},
+    ),
+    "quoted-paths.csv": (text([(*e, "C:\\") for e in EVENTS], NOTED, quoting=csv.QUOTE_ALL), {}),
+    "log.xlsx": (workbook(May=EVENTS[:99], June=EVENTS[99:]), {}),
     "log.jsonl.gz": (gzip.compress(json_lines()), {}),
 }
 
@@ -101,6 +127,13 @@ def test_every_saving_gives_the_same_dataset(name, plain, tmp_path):
     dataset = prepared(tmp_path / name, tmp_path / "out", **options)
     assert dataset.edges == plain.edges
     assert dataset.manifest.fingerprint == plain.manifest.fingerprint
+
+
+def test_a_workbook_with_different_sheets_asks_which(plain, tmp_path):
+    (log := tmp_path / "log.xlsx").write_bytes(workbook(Notes=[], Orders=EVENTS))
+    with pytest.raises(UserError, match=r"'Notes', 'Orders'.*data\.sheet"):
+        prepared(log, tmp_path / "out")
+    assert prepared(log, tmp_path / "out", sheet="Orders").edges == plain.edges
 
 
 def test_hive_folder_with_the_behaviour_in_its_paths(plain, tmp_path):
@@ -191,7 +224,17 @@ FAULTS = {
     "two.zip": (zipped("a.csv", "b.csv"), "holds 2 files"),
     "cut.parquet": (b"PAR1\x15 and no more", "not readable Parquet"),
     "cut.jsonl": (json_lines()[:-5], "line 400: JSON Lines"),
-    "sheet.xlsx": (zipped("sheet.xml"), "save the sheet as CSV"),
+    "sheet.xlsx": (zipped("sheet.xml"), "not a readable workbook"),
+    "zeros.csv.gz": (gzip.compress(bytes(2**25), 1)[:-20], "longer than the limit"),  # not "cut"
+    "cut.json": (json.dumps(TABLE.to_pylist()).encode()[:-9], "cut.json is not readable JSON"),
+    "record.jsonl": (
+        json_lines() + b'\n{"user": 1, "item": {"id": 2}}',
+        "line 401.*a record or a list",
+    ),
+    "joining.csv": (
+        text([(*e, "_") for e in EVENTS], NOTED).replace(b"_", b'"', 2),
+        "line 2: a quote joins",
+    ),
 }
 
 
@@ -220,5 +263,5 @@ def test_any_quoted_text_survives_any_block_size(rows, block_bytes):
         path = write_csv(
             Path(folder, "log.csv"), rows, ("user", "item", "note"), lineterminator="\r\n"
         )
-        pairs = read_pairs(configure(block_bytes=block_bytes, separator=","), str(path))
+        pairs = read_pairs(configure(block_bytes=block_bytes, separator=",", quote='"'), str(path))
     assert pairs.to_pylist() == [{"user": user, "item": item} for user, item, _ in rows]
