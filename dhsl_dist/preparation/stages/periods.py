@@ -160,8 +160,8 @@ def place_cuts(
         )
         return horizon, *cuts(horizon, end)
 
-    # A period is at most an eighth of the log, or a third if no such period would do.
-    for parts, least_train in ((8, 0.5), (3, 0.25)):
+    # A period is at most an eighth of the span and leaves 70% to train on, if any such will do.
+    for parts, least_train in ((8, 0.7), (3, 0.25)):
         for end in ends:
             known = targets.searchsorted(end)
             usable = {
