@@ -79,6 +79,8 @@ def open_prepared(config: DataConfig, directory: Path) -> Manifest:
     manifest = Manifest.read(directory)
     asked, defaults = (_settings(settings) for settings in (config, DataConfig()))
     used = flatten(_completed(manifest.source)["settings"], "data")
+    if config.split.kind == manifest.summary["split"]:  # which `auto` may have come to
+        used["data.split.kind"] = config.split.kind
     for key, value in flatten(asked, "data").items():
         require(
             value == flatten(defaults, "data").get(key) or str(value) == str(used.get(key)),

@@ -1,5 +1,6 @@
 """A user's own test file, read in this process by the rules of preparation."""
 
+import shlex
 from collections.abc import Callable, Collection
 from dataclasses import replace
 from pathlib import Path
@@ -10,7 +11,13 @@ import pyarrow as pa
 from dhsl_dist.data.config import NO_COLUMN, DataConfig, SplitConfig
 from dhsl_dist.data.normalize import behavior_name
 from dhsl_dist.errors import require
-from dhsl_dist.preparation.readers.columns import SIDES, column_error, find_roles, simplify
+from dhsl_dist.preparation.readers.columns import (
+    OPTIONAL,
+    SIDES,
+    column_error,
+    find_roles,
+    simplify,
+)
 from dhsl_dist.preparation.readers.files import InputFile
 from dhsl_dist.preparation.readers.logs import Log, require_same_roles
 from dhsl_dist.preparation.readers.opening import open_table
@@ -44,9 +51,9 @@ def read_pair_files(
     # A test file's times are optional, whatever the training log's were.
     columns = replace(config.columns, time=None, order=None)
     config = replace(config, columns=columns, split=SplitConfig(), horizon=None)
-    pairs, tally = _read(logs, config, None)
-    if order := tally.date_order:
-        pairs, tally = _read(logs, config, order)
+    pairs, tally = _read(logs, config, first := Reading(labels="keep"))
+    if (reading := tally.better_reading()._replace(labels="keep")) != first:
+        pairs, tally = _read(logs, config, reading)
     if tally.time_faults and pairs:
         report(f"Ignoring the times of the test file: {next(iter(tally.first_faults.values()))}")
         pairs = [batch.drop_columns("time") for batch in pairs]
@@ -57,13 +64,13 @@ def read_pair_files(
     return pa.concat_tables(pairs)
 
 
-def _read(logs: list[Log], config: DataConfig, order: str | None) -> tuple[list[pa.Table], Tally]:
+def _read(logs: list[Log], config: DataConfig, reading: Reading) -> tuple[list[pa.Table], Tally]:
     tally, batches = Tally(), []
     types = dict.fromkeys((*SIDES, "behavior"), pa.string()) | {"label": pa.int8()}
     types = {role: kind for role, kind in types.items() if logs and role in logs[0].roles}
     for log in logs:
         for block in log.table.blocks(config.block_bytes):
-            for events in read_events(log, block, config, tally, Reading(order, labels="keep")):
+            for events in read_events(log, block, config, tally, reading):
                 batch = {role: events[role].cast(kind) for role, kind in types.items()}
                 if any("time" in log.roles for log in logs):
                     batch["time"] = events.get("time", pa.nulls(len(batch["user"]), pa.int64()))
@@ -81,10 +88,11 @@ def _require_no_unread_behaviors(log: Log, config: DataConfig, behaviors: Collec
         # Small numbers are as likely to be quantities, unless they all are behaviours.
         words = {name for name in found & known if not name.isdecimal()}
         if position not in log.roles.values() and (words or (len(found) > 1 and found <= known)):
+            name = log.table.columns[position]
             raise column_error(
                 log.table,
-                f"column {log.table.columns[position]!r} seems to hold behaviours",
-                f"data.columns.behavior={position} to read it, or data.columns.behavior=none",
+                f"column {name!r} seems to hold behaviours",
+                f"data.columns.behavior={shlex.quote(name)}, or else data.columns.behavior=none",
             )
 
 
@@ -93,20 +101,20 @@ def _settings(table: TableFile, config: DataConfig) -> dict[str, Any]:
     names = [simplify(name) for name in table.columns]
     has_usual_names = table.has_names and any(name.startswith(SIDES) for name in names)
 
-    def fits(setting: Any) -> bool:
-        if isinstance(setting, int):
-            return setting < len(names) and not has_usual_names and names[setting] != "label"
-        return setting == NO_COLUMN or simplify(str(setting)) in set(names) - {"label"}
-
     def setting(role: str) -> Any:
         chosen = getattr(config.columns, role)
-        return chosen if chosen is not None and fits(chosen) else None
+        if isinstance(chosen, int):  # a rating has no other way to be found, unlike the rest
+            fits = chosen < len(names) and names[chosen] != "label"
+            fits &= not has_usual_names or (role == "rating" and chosen > 1)
+        else:
+            fits = chosen == NO_COLUMN or simplify(str(chosen)) in set(names) - {"label", "none"}
+        return chosen if fits else None
 
     roles = [*SIDES, "behavior", "time"]
-    if "label" not in names:  # which says for itself what is positive
-        roles += ["rating"] if config.min_rating is not None or not config.keep_negative else []
-        roles += [] if config.keep_negative else ["quantity"]
-    label = "label" if "label" in names else None if config.keep_negative else setting("label")
-    return {role: setting(role) for role in roles} | (
-        {"label": label} if label or not config.keep_negative else {}
-    )
+    if "label" in names:  # which says for itself what is positive
+        roles.append("label")
+    elif not config.keep_negative:
+        roles += OPTIONAL
+    elif config.min_rating is not None:
+        roles.append("rating")
+    return {role: setting(role) for role in roles}

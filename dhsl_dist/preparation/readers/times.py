@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from dhsl_dist.data.timeline import DAY, SECOND
 from dhsl_dist.errors import UserError
 from dhsl_dist.preparation.ids import trimmed_text
 from dhsl_dist.preparation.readers.sql import select
@@ -34,6 +35,7 @@ ORDER_FORMATS = {
 }
 COMPACT_FORMATS = {8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}  # by digits
 LEAST_EPOCH = 1e8  # 1973: among written dates, a smaller number is a stray
+SERIAL_1970 = 25_569  # 1 January 1970 in a spreadsheet
 TRIAL_ROWS = 64  # a cast that fails is slow, so it is tried on these first
 
 
@@ -71,6 +73,16 @@ def read_times(
         except duckdb.Error as error:
             raise UserError(f"data.time_format={time_format} is not usable: {error}") from error
     return Times(times, np.setdiff1d(_rows(text.is_valid(), times), ambiguous), ambiguous, orders)
+
+
+def are_serial_days(first: int, last: int) -> bool:
+    """Whether times that were read as seconds are a spreadsheet's days, from 1995 to 2049."""
+    return 34_700 * SECOND <= first <= last < 54_789 * SECOND
+
+
+def from_serial_days(times: pa.Array) -> pa.Array:
+    days = pc.subtract(pc.divide(times.cast(pa.float64()), SECOND), SERIAL_1970)
+    return pc.multiply(pc.round(pc.multiply(days, DAY // SECOND)).cast(pa.int64()), SECOND)
 
 
 def _rows(flags: pa.Array, times: pa.Array) -> np.ndarray:

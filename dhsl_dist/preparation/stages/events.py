@@ -18,7 +18,12 @@ from dhsl_dist.preparation.readers import behaviors
 from dhsl_dist.preparation.readers.columns import SIDES
 from dhsl_dist.preparation.readers.logs import Log
 from dhsl_dist.preparation.readers.table import BadValue, Block
-from dhsl_dist.preparation.readers.times import FORMAT_ADVICE, read_times
+from dhsl_dist.preparation.readers.times import (
+    FORMAT_ADVICE,
+    are_serial_days,
+    from_serial_days,
+    read_times,
+)
 from dhsl_dist.preparation.readers.values import as_numbers
 from dhsl_dist.preparation.stages.edges import NO_TIME
 from dhsl_dist.preparation.stages.spill import spill
@@ -35,6 +40,15 @@ class Reading(NamedTuple):
 
     date_order: str | None = None
     labels: str = "skip zeros"  # or "ignore"; or "keep", for a test file
+    serial_days: bool = False
+
+    def __str__(self) -> str:
+        findings = {
+            f"dates have the {self.date_order} first, as those past the 12th show": self.date_order,
+            "the label column holds more than 0 and 1, so it is not used": self.labels == "ignore",
+            "the times are a spreadsheet's day numbers": self.serial_days,
+        }
+        return "; ".join(text for text, holds in findings.items() if holds)
 
 
 @dataclass
@@ -49,12 +63,20 @@ class Tally:
     first_faults: dict[str, str] = field(default_factory=dict)  # a message for each kind
     has_other_labels: bool = False  # than 0 and 1, so that the column is no verdict on the row
     date_orders: set[str] = field(default_factory=set)  # see `Times.orders`
+    time_range: list[int] = field(default_factory=list)  # the least and greatest
 
-    @property
-    def date_order(self) -> str | None:
-        """What comes first in the ambiguous dates, if there are some and the others tell."""
+    def better_reading(self) -> Reading:
         is_settled = self.time_faults["ambiguous"] and len(self.date_orders) == 1
-        return next(iter(self.date_orders)) if is_settled else None
+        has_classes = self.has_other_labels and self.skipped[LABEL_ZERO]
+        return Reading(
+            date_order=min(self.date_orders) if is_settled else None,
+            labels="ignore" if has_classes else "skip zeros",
+            serial_days=bool(self.time_range) and are_serial_days(*self.time_range),
+        )
+
+    def cover(self, times: list[int]) -> None:
+        if times := [time for time in self.time_range + times if time is not None]:
+            self.time_range = [min(times), max(times)]
 
     def add(self, other: "Tally") -> None:
         self.rows += other.rows
@@ -64,6 +86,7 @@ class Tally:
         self.time_faults += other.time_faults
         self.first_faults = other.first_faults | self.first_faults
         self.date_orders |= other.date_orders
+        self.cover(other.time_range)
         self.has_other_labels |= other.has_other_labels
 
 
@@ -146,7 +169,7 @@ class _Batch:
             self.tally.has_other_labels |= bool((labels == OTHER).any())
             self._skip(LABEL_ZERO, labels == 0)
         if "time" in self.columns:
-            events["time"] = self._times(reading.date_order)
+            events["time"] = self._times(reading)
         if "order" in self.columns:
             events["time"] = self._positions()
         if "label" in self.columns and reading.labels == "keep":
@@ -206,10 +229,11 @@ class _Batch:
         self._skip("no rating", np.isnan(ratings))
         self._skip("a rating below data.min_rating", np.less(ratings, self.config.min_rating or 0))
 
-    def _times(self, date_order: str | None) -> pa.Array:
+    def _times(self, reading: Reading) -> pa.Array:
         """What does not read is noted: the whole log decides whether that is an error."""
         values, config = self._column("time"), self.config
-        times = read_times(values, config.missing, config.time_format, date_order)
+        times = read_times(values, config.missing, config.time_format, reading.date_order)
+        self.tally.cover([*pc.min_max(times.values).as_py().values()])
         self.tally.date_orders |= times.orders
         for kind, rows, problem in (
             ("unread", times.unread, "does not read as a time"),
@@ -221,7 +245,7 @@ class _Batch:
                 self.time_faults[kind] = BadValue(int(rows[0]), message)
         if config.split.kind != "auto":
             self._skip("no time", times.values.is_null().to_numpy(zero_copy_only=False))
-        return times.values
+        return from_serial_days(times.values) if reading.serial_days else times.values
 
     def _positions(self) -> pa.Array:
         """Integers in the order of the column's numbers, or of its times."""

@@ -6,6 +6,7 @@ import pyarrow as pa
 import pytest
 from prepare_support import configure, prepared, random_events, triples, write_csv
 
+from dhsl_dist.data.timeline import DAY
 from dhsl_dist.errors import UserError
 from dhsl_dist.preparation import read_pairs
 
@@ -104,15 +105,24 @@ def test_a_label_is_zero_or_one(tmp_path):
         read_pairs(configure(), str(path))
 
 
-def test_a_test_file_has_the_runs_minimum_rating(tmp_path):
+@pytest.mark.parametrize("column", ["score", 2])
+def test_a_test_file_has_the_runs_minimum_rating(column, tmp_path):
     path = write_csv(tmp_path / "test.csv", [(1, 2, 5), (1, 3, 1)], ("user", "item", "score"))
-    pairs = read_pairs(configure(min_rating=4, columns={"rating": "score"}), str(path))
+    pairs = read_pairs(configure(min_rating=4, columns={"rating": column}), str(path))
     assert pairs["item"].to_pylist() == ["2"]
 
 
 def test_views_in_a_column_of_another_name_never_count_as_purchases(tmp_path):
     path = write_csv(tmp_path / "test.csv", [(1, 2, "buy"), (1, 3, "pv")], ("user", "item", "how"))
-    with pytest.raises(UserError, match=r"data\.columns\.behavior=2"):
+    with pytest.raises(UserError, match=r"data\.columns\.behavior=how"):
         read_pairs(configure(), str(path), behaviors=["buy", "view"])
     config = configure(columns={"behavior": "how"}, rename={"pv": "view"})
     assert read_pairs(config, str(path))["behavior"].to_pylist() == ["buy", "view"]
+
+
+def test_a_test_file_gives_its_times(tmp_path):
+    rows = [(1, 2, "02/01/1980"), (1, 3, "13/01/1980"), (1, 4, "")]
+    pairs = read_pairs(
+        configure(), str(write_csv(tmp_path / "t.csv", rows, ("user", "item", "date")))
+    )
+    assert pairs["time"].to_pylist() == [3653 * DAY, 3664 * DAY, None]

@@ -66,6 +66,11 @@ def test_a_log_of_dates_has_periods_of_whole_days(spelling, prepare):
     assert days == {day: (day >= 96) + (day >= 98) for day in range(100)}
 
 
+def test_a_spreadsheets_day_numbers_are_dates(prepare):
+    dataset = prepare([(*event[:3], 25_569 + event[3] / 86_400) for event in EVENTS])
+    assert stored_events(dataset).keys() == {(*event[:3], event[3] * SECOND) for event in EVENTS}
+
+
 def test_placeholders_and_strays_place_no_cut_and_lose_no_row(prepare):
     odd = ["", "0", "1900-01-01", "9999-12-31", "2099-12-31", "2037-04-09", "2004-01-01", "soon"]
     extra = [("odd", f"i{n}", "buy", time) for n, time in enumerate([*odd * 2, *odd[:5] * 30])]
