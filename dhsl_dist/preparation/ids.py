@@ -44,10 +44,7 @@ def encode_ids(values: pa.Array, config: DataConfig) -> tuple[pa.Array, np.ndarr
     text = (values if values.type == pa.string() else as_text(values)).fill_null("")
     if (row := pc.index(pc.greater(pc.binary_length(text), MAX_ID_BYTES), True).as_py()) >= 0:
         raise BadValue(row, f"an id is longer than the limit of {MAX_ID_BYTES:,} bytes")
-    row_bits = np.uint64(2 ** len(text).bit_length() - 1)
-    packed = (keys_of(text, salt=0) & ~row_bits) | np.arange(len(text), dtype=np.uint64)
-    packed.sort()
-    order = (packed & row_bits).view(np.int64)
+    order = _rough_order(keys_of(text, salt=0))
     text = text.take(order)
     starts = np.ones(len(text), bool)
     starts[1:] = pc.not_equal(text[1:], text[:-1]).to_numpy(zero_copy_only=False)
@@ -93,8 +90,11 @@ def checksum(first: np.ndarray, second: np.ndarray) -> int:
 
 def rank(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The distinct keys in ascending order, and each row's index among them (int32)."""
-    order = np.argsort(keys)
+    order = _rough_order(keys) if keys.dtype == np.uint64 else np.argsort(keys)
     keys = keys.take(order)
+    if (keys[1:] < keys[:-1]).any():  # a few keys share their high bits
+        exact = np.argsort(keys, kind="stable")  # which is quick on what is nearly sorted
+        order, keys = order.take(exact), keys.take(exact)
     starts = run_starts(keys)
     return keys[starts], _run_numbers(starts, order)
 
@@ -142,6 +142,14 @@ def run_starts(*columns: np.ndarray) -> np.ndarray:
     for column in columns:
         starts[1:] |= column[1:] != column[:-1]
     return starts
+
+
+def _rough_order(keys: np.ndarray) -> np.ndarray:
+    """Sorts by the high bits alone, with row numbers in the rest: twice as fast as `argsort`."""
+    row_bits = np.uint64(2 ** len(keys).bit_length() - 1)
+    packed = (keys & ~row_bits) | np.arange(len(keys), dtype=np.uint64)
+    packed.sort()
+    return (packed & row_bits).view(np.int64)
 
 
 def _run_numbers(starts: np.ndarray, order: np.ndarray) -> np.ndarray:

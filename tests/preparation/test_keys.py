@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dhsl_dist.data.config import DataConfig
-from dhsl_dist.preparation.ids import encode_ids, keys_of, stable_order
+from dhsl_dist.preparation.ids import encode_ids, keys_of, rank, stable_order
 
 
 def plain_key(text: str) -> int:
@@ -50,3 +50,10 @@ NUMBERS = st.integers(-2, 2) | st.integers(-(2**63), 2**63 - 1) | st.sampled_fro
 def test_rows_sort_as_python_sorts_them(rows):
     columns = np.array(rows, np.int64).reshape(-1, 3).T
     assert stable_order(*columns).tolist() == sorted(range(len(rows)), key=rows.__getitem__)
+
+
+@given(st.lists(st.integers(0, 9) | st.integers(0, 2**64 - 1)))
+def test_ranks_are_exact_also_for_keys_that_differ_in_their_low_bits_alone(keys):
+    distinct, numbers = rank(np.array(keys, np.uint64))
+    assert distinct.tolist() == sorted(set(keys))
+    assert distinct[numbers].tolist() == keys
