@@ -100,7 +100,7 @@ def _on_held_out_pairs(config: EvaluateConfig, run: RunFolder, world: World) -> 
     checkpoint.fill(best.tensors())
     settings = replace(job.evaluation, metric="auroc", **vars(config.evaluation))
     return Evaluator(settings, job.model, data, job.seed).report(
-        best.encoder, best.tables, best.head
+        (best.encoder, best.tables, None), best.head
     )
 
 

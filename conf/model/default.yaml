@@ -6,8 +6,8 @@ defaults:
 encoder:
   width: 128
   layers: 1
-  user_hops: [1, 2, 2, 2]
-  item_hops: [1, 2, 2]
+  user_hops: null
+  item_hops: null
   normalization: symmetric
   activation: none
   residual: 0.25
@@ -26,5 +26,6 @@ contrast: {beta: 0.05, temperature: 0.2, momentum: 0.9, anchors: 256, bank: 2048
 curriculum: {scoring: cosine, pacing: log, full_at: 40}
 serve_target: true
 head: true
+final_fit: 0.5
 table_lr: 0.02
 dense_lr: 0.0003

@@ -40,7 +40,7 @@ def link_metrics(scores: np.ndarray, labels: np.ndarray, threshold: float | None
 def pooled_link_metrics(
     world: World, scores: Tensor, labels: Tensor, threshold: float | None
 ) -> Metrics:
-    pooled = world.gather(torch.stack([scores, labels.to(scores)], 1)).cpu().numpy()
+    pooled = world.all_gather(torch.stack([scores, labels.to(scores)], 1)).cpu().numpy()
     return link_metrics(pooled[:, 0], pooled[:, 1] > 0, threshold)
 
 
@@ -55,7 +55,7 @@ def list_metrics(
     discounts = 1 / np.log2(np.arange(2, max(ks) + 2))
 
     def pooled(values: np.ndarray) -> np.ndarray:
-        return world.gather(torch.from_numpy(values).to(world.device)).cpu().numpy()
+        return world.all_gather(torch.from_numpy(values).to(world.device)).cpu().numpy()
 
     if not (total := world.count(len(users))):
         return {}, {}

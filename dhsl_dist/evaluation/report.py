@@ -53,7 +53,8 @@ def evaluate(
 def evaluate_baselines(
     world: World, roles: BehaviorRoles, on: EvaluationSet, ks: Sequence[int]
 ) -> dict[str, Result]:
-    return {name: evaluate(world, head, on, ks) for name, head in baselines(roles).items()}
+    heads = baselines(roles, on.catalogue.nodes.has_times)
+    return {name: evaluate(world, head, on, ks) for name, head in heads.items()}
 
 
 class Report:

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from dhsl_dist.data.dataset_shard import DatasetShard
+from dhsl_dist.data.history import pairs_of
 from dhsl_dist.data.manifest import VALID
 from dhsl_dist.data.normalize import UNKNOWN, find_rows, plain_ids
 from dhsl_dist.data.pairs import Pairs
@@ -39,6 +40,14 @@ class EvaluationSet:
         return self.relevant[earlier & target_bits == 0]
 
 
+def sample_users(data: DatasetShard, pairs: Pairs, most: int, key: Key) -> tuple[Tensor, int]:
+    """The local rows of about `most` of the pairs' users, and how many all ranks have in all."""
+    users = pairs.user.unique_consecutive()
+    available = data.world.count(len(users))
+    draws = (key / "users").hash32(users + data.shards.users.start)
+    return users[draws <= threshold(most / max(1, available))], available
+
+
 class HeldOut:
     """The held-out target pairs of about `most_users` users, the same ones on any rank count."""
 
@@ -48,13 +57,9 @@ class HeldOut:
         self._target_bits, self._with_repeats = data.target_bits, with_repeats
         pairs = first_time = (data.valid if split == VALID else data.test).having(data.target_bits)
         if with_repeats and data.events is not None:
-            events = data.events[data.events.split == split]
-            period = Pairs(events.user, events.item, 1 << events.behavior.int())
-            pairs = Pairs.merge([period.having(data.target_bits)])
-        users, first = pairs.user.unique_consecutive(), data.shards.users.start
-        self.available = data.world.count(len(users))
-        draws = (key / "users").hash32(users + first)
-        self._users = users[draws <= threshold(most_users / max(1, self.available))]
+            pairs = pairs_of(data.events[data.events.split == split]).having(data.target_bits)
+        self._users, self.available = sample_users(data, pairs, most_users, key)
+        first = data.shards.users.start
         self._relevant = pairs.of_users(self._users)
         self._positives = first_time.of_users(self._users)
         ids = replace(self._positives, user=self._users[self._positives.user]).ids(first)

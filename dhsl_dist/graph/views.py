@@ -63,5 +63,10 @@ def augmented_view(
             kept &= ~hidden.holds(entries.edge_hash)
         return kept.logical_or_((draws < 0) & entries.is_added_edge)
 
-    columns = torch.from_numpy((key / "features").generator().random(width) >= config.feature_rate)
-    return View(graphs.view(mask, dtype), columns.float().to(graphs.edge_hash.device))
+    columns = feature_mask(config, width, key).to(graphs.edge_hash.device)
+    return View(graphs.view(mask, dtype), columns)
+
+
+def feature_mask(config: ViewsConfig, width: int, key: Key) -> Tensor:
+    draws = (key / "features").generator().random(width)
+    return torch.from_numpy(draws >= config.feature_rate).float()

@@ -89,4 +89,4 @@ def admit_easiest(scores: Tensor, count: int, slots: Shard) -> Tensor:
     rows = torch.hstack(
         [p.view(len(collected), n) for p, n in zip(parts, slots.sizes, strict=True)]
     )
-    return scores <= world.gather(kth_smallest(rows, count), collected.sizes)[:, None]
+    return scores <= world.all_gather(kth_smallest(rows, count), collected.sizes)[:, None]

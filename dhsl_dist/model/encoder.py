@@ -1,4 +1,4 @@
-"""The encoder: a gated dual hypergraph convolution for each relation, then their fusion."""
+"""The published encoder: a gated dual hypergraph convolution for each relation, then fusion."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,12 +10,14 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from dhsl_dist.data.sides import Sides
-from dhsl_dist.errors import require_range
+from dhsl_dist.errors import require, require_range
 from dhsl_dist.graph.hypergraph import Convolution, Normalization
 from dhsl_dist.graph.views import View
 from dhsl_dist.model.fusion import GatedFusion
 from dhsl_dist.ops.gated_fusion import Activation
 from dhsl_dist.ops.unit_length import unit_length
+
+NEEDS_TABLE = "need a user table: use model=paper, or set model.encoder.user_hops and item_hops"
 
 
 @dataclass
@@ -24,8 +26,9 @@ class EncoderConfig:
     layers: int = MISSING  # 0 leaves out the convolution, and keeps its P, gate and fusion
     # A layer's weights on 1, 2, ... hops; [0, 1] is the published one. The sides share their work
     # as far as their weights from the far end agree, with one hop more or fewer.
-    user_hops: list[float] = MISSING
-    item_hops: list[float] = MISSING
+    # With both null, users have no table and the encoder is that of history_encoder.py.
+    user_hops: list[float] | None = MISSING
+    item_hops: list[float] | None = MISSING
     normalization: Normalization = MISSING
     activation: Activation = MISSING
     residual: float = MISSING  # weight of the initial features in the output
@@ -35,7 +38,12 @@ class EncoderConfig:
     def __post_init__(self) -> None:
         require_range("model.encoder.width", self.width, 1, 4096)
         require_range("model.encoder.layers", self.layers, 0, 16)
-        for side, hops in zip(("user", "item"), self.hops, strict=True):
+        fits = self.layers == 1 and self.normalization is Normalization.symmetric
+        require(
+            self.user_table or fits,
+            f"model.encoder.layers other than 1 and normalization=mean {NEEDS_TABLE}",
+        )
+        for side, hops in zip(("user", "item"), self.hops if self.user_table else (), strict=False):
             key = f"model.encoder.{side}_hops"
             require_range(f"the length of {key}", len(hops), 2, 32)
             for weight in hops:
@@ -46,16 +54,31 @@ class EncoderConfig:
 
     @property
     def hops(self) -> Sides[Sequence[float]]:
-        return Sides(self.user_hops, self.item_hops)
+        return Sides(self.user_hops or [], self.item_hops or [])
+
+    @property
+    def user_table(self) -> bool:
+        return self.user_hops is not None or self.item_hops is not None
+
+
+def relation_weights(relations: int, behavior_weight: float) -> list[float]:
+    """At the start: base's, then each behaviour's."""
+    return [1.0] + [behavior_weight] * (relations - 1)
 
 
 class SideWeights(GatedFusion):
     """The dense weights of the users, or of the items."""
 
-    def __init__(self, config: EncoderConfig, relations: int, attributes: int) -> None:
-        relation_weights = [1.0] + [config.behavior_weight] * (relations - 1)
-        super().__init__(config.width, relation_weights, config.activation, max(1, config.layers))
-        shape = attributes, config.width
+    def __init__(
+        self,
+        width: int,
+        weights: list[float],
+        activation: Activation,
+        attributes: int,
+        layers: int = 1,
+    ) -> None:
+        super().__init__(width, weights, activation, layers)
+        shape = attributes, width
         self.attribute_map = nn.Parameter(torch.zeros(shape)) if attributes else None
 
     def features(self, table: Tensor, attributes: Tensor) -> Tensor:
@@ -69,7 +92,9 @@ class Encoder(nn.Module):
     def __init__(self, config: EncoderConfig, relations: int, attributes: Sides[int]) -> None:
         super().__init__()
         self.config = config
-        self.users, self.items = attributes.map(partial(SideWeights, config, relations))
+        weights, layers = relation_weights(relations, config.behavior_weight), max(1, config.layers)
+        side = partial(SideWeights, config.width, weights, config.activation, layers=layers)
+        self.users, self.items = attributes.map(side)
 
     def forward(
         self,

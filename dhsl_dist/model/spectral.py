@@ -1,20 +1,26 @@
 """The tables' start: the leading subspace of the normalised base incidence."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
+import torch.nn.functional as F
 from omegaconf import MISSING
 from torch import Tensor
 
 from dhsl_dist.data.sides import Sides
 from dhsl_dist.errors import require_range
+from dhsl_dist.graph.hyperedges import ItemGraph
 from dhsl_dist.graph.hypergraph import Convolution, Normalization
 from dhsl_dist.graph.propagation import Hops
 from dhsl_dist.model.encoder import EncoderConfig
+from dhsl_dist.model.history_encoder import CONVOLUTION_WEIGHT
 from dhsl_dist.ops.dense import gram, matmul_no_grad
 from dhsl_dist.parallel.keyed import Key
 from dhsl_dist.parallel.shard import Shard
 from dhsl_dist.parallel.world import World
+
+EMBEDDING_ROUNDS = 4
 
 
 @dataclass
@@ -46,19 +52,53 @@ def spectral_start(
     def convolve(x: Sides[Tensor], hops: Hops, kind: Normalization) -> Sides[Tensor]:
         return graph(x, hops, kind).map(lambda states: states[0])
 
-    items = key.rows(shards.items.ids(), encoder.width)
-    for _ in range(config.rounds):
-        items = spread(items, Sides([], [0, 1])).items
-        items = matmul_no_grad(items, _whitening(world, items))
+    def there_and_back(items: Tensor) -> Tensor:
+        return spread(items, Sides([], [0, 1])).items
+
+    items = _leading_subspace(there_and_back, shards.items, encoder.width, config.rounds, key)
     scales = graph.degrees.items[0].clamp(min=1) ** config.degree_power
     items = items * scales
     tables = Sides(spread(items, Sides([1], [])).users, items)
     if config.whiten:
-        output = convolve(tables, Sides([], encoder.item_hops), encoder.normalization).items
+        output = convolve(tables, Sides([], encoder.hops.items), encoder.normalization).items
         whitening = _whitening(world, (output + encoder.residual * items) / scales)
         tables = tables.map(lambda table: matmul_no_grad(table, whitening))
-    square = world.sum(tables.items.square().sum(dtype=torch.float64)) / shards.items.total
-    return tables.map(lambda table: table / square.sqrt().clamp(min=1e-12))
+    length = _typical_length(shards.items, tables.items)
+    return tables.map(lambda table: table / length)
+
+
+@torch.no_grad()
+def item_start(
+    graph: ItemGraph, shard: Shard, config: SpectralConfig, encoder: EncoderConfig, key: Key
+) -> Tensor:
+    """The same for an encoder with no user table."""
+    scales = graph.degrees.clamp(min=1) ** config.degree_power
+    items = _leading_subspace(graph.convolve, shard, encoder.width, config.rounds, key) * scales
+    if config.whiten:
+        output = CONVOLUTION_WEIGHT * graph.convolve(items) + encoder.residual * items
+        items = matmul_no_grad(items, _whitening(shard.world, output / scales))
+    return items / _typical_length(shard, items)
+
+
+@torch.no_grad()
+def spectral_embeddings(graph: ItemGraph, shard: Shard, width: int, key: Key) -> Tensor:
+    """Of unit length, so that their dot products say how alike two items' users are."""
+    return F.normalize(_leading_subspace(graph.convolve, shard, width, EMBEDDING_ROUNDS, key))
+
+
+def _leading_subspace(
+    convolve: Callable[[Tensor], Tensor], shard: Shard, width: int, rounds: int, key: Key
+) -> Tensor:
+    items = key.rows(shard.ids(), width)
+    for _ in range(rounds):
+        items = convolve(items)
+        items = matmul_no_grad(items, _whitening(shard.world, items))
+    return items
+
+
+def _typical_length(shard: Shard, rows: Tensor) -> Tensor:
+    square = shard.world.sum(rows.square().sum(dtype=torch.float64)) / shard.total
+    return square.sqrt().clamp(min=1e-12)
 
 
 def _whitening(world: World, rows: Tensor) -> Tensor:

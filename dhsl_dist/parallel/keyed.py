@@ -48,12 +48,23 @@ class Key:
     def below(self, ids: Tensor, bound: int) -> Tensor:
         return self.words(ids).remainder_(bound)
 
+    def uniform(self, ids: Tensor) -> Tensor:
+        """From 0 to 1, for each id."""
+        return self.hash32(ids) / 2**32 + 0.5
+
     def rows(self, ids: Tensor, width: int) -> Tensor:
         """[ids, width] of independent values with mean 0 and variance about 1."""
+        return self._bytes(ids, width).float().add_(0.5).div_(74)
+
+    def dropout(self, ids: Tensor, width: int, rate: float) -> Tensor:
+        """[ids, width] of mean 1, of which the fraction `rate` is 0."""
+        dropped = min(255, round(256 * rate))
+        return (self._bytes(ids, width) >= dropped - 128) * (256 / (256 - dropped))
+
+    def _bytes(self, ids: Tensor, width: int) -> Tensor:
         words = -(-width // 8)
         cells = ids[:, None].long() * words + torch.arange(words, device=ids.device)
-        uniform = self.words(cells).flatten().view(torch.int8).view(len(ids), words * 8)
-        return uniform[:, :width].float().add_(0.5).div_(74)
+        return self.words(cells).flatten().view(torch.int8).view(len(ids), words * 8)[:, :width]
 
     def generator(self) -> np.random.Generator:
         """For draws that every rank makes in full."""

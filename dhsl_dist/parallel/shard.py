@@ -32,6 +32,11 @@ class Shard:
     def ids(self) -> Tensor:
         return torch.arange(self.start, self.stop, device=self.world.device)
 
+    def spread(self, most: int) -> Tensor:
+        """The local rows of up to `most` evenly spaced ids. Ids are in hash order, so this is a
+        fair sample."""
+        return (self.ids() % -(-self.total // most) == 0).nonzero()[:, 0]
+
     def count_by_owner(self, ids: Tensor) -> list[int]:
         """How many of the ascending ids each rank owns."""
         return torch.searchsorted(ids, ids.new_tensor(self.bounds)).diff().tolist()
@@ -59,7 +64,7 @@ class Sample:
 
     def all_gather(self, owned: Tensor) -> Tensor:
         """All of the sample's rows, from each rank's `table[sample.local]`."""
-        return self.world.gather(owned, self.counts)
+        return self.world.all_gather(owned, self.counts)
 
     def read(self, table: Tensor) -> Tensor:
         return self.all_gather(table.index_select(0, self.local))
@@ -76,9 +81,18 @@ class Route:
         self.rows = self.world.exchange(ids, self.wanted, self.served) - shard.start
 
     def fetch(self, table: Tensor) -> Tensor:
-        return self.world.exchange(table.index_select(0, self.rows), self.served, self.wanted)
+        return self.send(table.index_select(0, self.rows))
 
-    def add_up(self, partial: Tensor) -> Tensor:
-        """The reverse of `fetch`: each owner sums what the ranks hold for its rows."""
+    def send(self, rows: Tensor) -> Tensor:
+        """As `fetch`, from each owner's `table[route.rows]`."""
+        return self.world.exchange(rows, self.served, self.wanted)
+
+    def combine(self, partial: Tensor, how: str = "sum") -> Tensor:
+        """The reverse of `fetch`: each owner takes the "sum" or "amax" of what the ranks hold for
+        its rows. A row that no rank holds is 0."""
         arrived = self.world.exchange(partial, self.wanted, self.served)
-        return arrived.new_zeros(self.owned, *arrived.shape[1:]).index_add_(0, self.rows, arrived)
+        total = arrived.new_zeros(self.owned, *arrived.shape[1:])
+        if how == "sum":
+            return total.index_add_(0, self.rows, arrived)
+        rows = self.rows.long()[:, None].expand_as(arrived)
+        return total.scatter_reduce_(0, rows, arrived, how, include_self=False)

@@ -122,7 +122,7 @@ class World:
             dist.all_to_all_single(arrived, rows.contiguous(), list(received), list(sent))
         return arrived
 
-    def gather(self, rows: Tensor, counts: Sequence[int] | None = None) -> Tensor:
+    def all_gather(self, rows: Tensor, counts: Sequence[int] | None = None) -> Tensor:
         """Every rank's rows, in rank order. gloo's all-gather is slower and needs equal counts."""
         if counts is None:
             counts = self.stack(torch.tensor(len(rows), device=self.device)).tolist()
@@ -130,7 +130,7 @@ class World:
 
     def stack(self, value: Tensor) -> Tensor:
         """[ranks, ...]: a small tensor from every rank, in one message each."""
-        return self.gather(value[None], [1] * self.size)
+        return self.all_gather(value[None], [1] * self.size)
 
     def sum(self, value: Tensor) -> Tensor:
         return self.stack(value).sum(0)

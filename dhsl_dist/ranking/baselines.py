@@ -4,34 +4,48 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
+from dhsl_dist.ranking.head.temporal_features import recent_and_frequent, trend
 from dhsl_dist.ranking.inputs import BehaviorRoles, Nodes, Users
 from dhsl_dist.ranking.top_k import Factors
 
-# More than any log degree, so that popularity only orders the items within a pattern.
+# More than any log count, so that popularity only orders the items that the history leaves level.
 HISTORY_BONUS = 32.0
 
 
 @dataclass(frozen=True)
 class Popularity:
-    """An item's log degree in the target behaviour, plus a bonus for each step of its pattern."""
+    """An item's log degree in the target behaviour or, if `trending`, its recent events in it."""
 
     roles: BehaviorRoles
-    history_bonus: float = 0.0
+    trending: bool = False
 
     def queries(self, users: Users) -> Factors:
         zeros = users.nodes.log_degrees.new_zeros(len(users))
         return Factors(zeros[:, None], zeros)
 
     def item_factors(self, items: Nodes) -> Factors:
-        popularity = items.log_degrees[:, self.roles.target_relation].contiguous()
+        popularity = self._popularity(items).contiguous()
         return Factors(popularity.new_zeros(len(popularity), 1), popularity)
 
     def score_history(self, users: Users, items: Nodes, rows: Tensor) -> Tensor:
-        pairs = users.history[rows]
-        popularity = items.log_degrees[pairs.item, self.roles.target_relation]
-        return popularity + self.history_bonus * self.roles.patterns(pairs.behaviors)
+        return self._popularity(items)[users.history.item[rows]]
+
+    def _popularity(self, items: Nodes) -> Tensor:
+        if self.trending:
+            return trend(items.features)
+        return items.log_degrees[:, self.roles.target_relation]
 
 
-def baselines(roles: BehaviorRoles) -> dict[str, Popularity]:
-    """Popularity; and the user's own items, rarer behaviours first, then popularity."""
-    return {"popularity": Popularity(roles), "history": Popularity(roles, HISTORY_BONUS)}
+class OwnItemsFirst(Popularity):
+    """With times, the recent and frequent ones lead; without, those with rarer behaviours."""
+
+    def score_history(self, users: Users, items: Nodes, rows: Tensor) -> Tensor:
+        if users.timed is not None:
+            return 3 * HISTORY_BONUS + recent_and_frequent(users.timed)[rows]
+        patterns = self.roles.patterns(users.history.behaviors[rows])
+        return super().score_history(users, items, rows) + HISTORY_BONUS * patterns
+
+
+def baselines(roles: BehaviorRoles, has_times: bool) -> dict[str, Popularity]:
+    trending = {"trending": Popularity(roles, trending=True)} if has_times else {}
+    return {"popularity": Popularity(roles), **trending, "history": OwnItemsFirst(roles, has_times)}

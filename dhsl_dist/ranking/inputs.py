@@ -6,6 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from dhsl_dist.data.history import History
 from dhsl_dist.data.manifest import Manifest
 from dhsl_dist.data.pairs import Pairs, target_bits
 from dhsl_dist.graph.hypergraph import relations_of
@@ -16,6 +17,14 @@ class Nodes(NamedTuple):
 
     embeddings: Tensor  # [nodes, d]
     log_degrees: Tensor  # [nodes, relations]: log(1 + edges)
+    features: Tensor  # [nodes, NODE_FEATURES]; no columns where the log has no times
+
+    @property
+    def has_times(self) -> bool:
+        return self.features.shape[1] > 0
+
+    def without_embeddings(self) -> "Nodes":
+        return self._replace(embeddings=self.embeddings[:, :0])
 
     @property
     def has_edges(self) -> Tensor:
@@ -34,12 +43,21 @@ class Users:
     nodes: Nodes
     history: Pairs
     is_stranger: Tensor | None = None  # the model knows nothing of them; None means no one
+    timed: History | None = None  # where the log has times: the same pairs, with their events
+
+    @classmethod
+    def of(cls, nodes: Nodes, history: History, is_stranger: Tensor | None = None) -> "Users":
+        return cls(nodes, history.pairs, is_stranger, None if history.events is None else history)
+
+    @property
+    def whole_history(self) -> History:
+        return self.timed or History(len(self), self.history)
 
     def __len__(self) -> int:
         return self.nodes.embeddings.shape[0]
 
     def take(self, rows: Tensor) -> "Users":
-        return Users(self.nodes.take(rows), self.history.of_users(rows))
+        return Users.of(self.nodes.take(rows), self.whole_history.of_users(rows))
 
 
 def degrees(pairs: Pairs, nodes: Tensor, size: int, behaviors: int) -> Tensor:

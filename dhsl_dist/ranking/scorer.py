@@ -91,4 +91,5 @@ class Scorer:
 
     @cached_property
     def _for_strangers(self) -> "Scorer":
-        return replace(Scorer.of(Popularity(self.head.roles), self.catalogue), allowed=self.allowed)
+        rule = Popularity(self.head.roles, trending=self.catalogue.nodes.has_times)
+        return replace(Scorer.of(rule, self.catalogue), allowed=self.allowed)

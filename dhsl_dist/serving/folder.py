@@ -78,18 +78,24 @@ def _fields(content: bytes, folder: Path) -> Fields:
     return MODEL.migrate(fields | {"folder": folder, "fingerprint": sha256(content)})
 
 
+def read_file(fields: Fields, name: str) -> bytes:
+    """Version 1 lists no `files`, and has only Parquet's page checksums."""
+    path, files = fields["folder"] / name, fields["files"]
+    content = path.read_bytes()
+    require(
+        files is None or files.get(name) == sha256(content),
+        f"{path} is damaged, or belongs to another model",
+    )
+    return content
+
+
 def read_side(fields: Fields, side: str) -> pa.Table:
-    """All parts of "users" or "items". Version 1 lists no `files`, and has only page checksums."""
-    folder, files, parts = fields["folder"], fields["files"], []
+    """All parts of "users" or "items"."""
+    folder, parts = fields["folder"], []
     for path in sorted((folder / side).glob("*.parquet")):
         if matches(name := path.relative_to(folder), MODEL.files):
-            content = path.read_bytes()
-            require(
-                files is None or files.get(str(name)) == sha256(content),
-                f"{path} is damaged, or belongs to another model",
-            )
-            file = pq.ParquetFile(pa.BufferReader(content), page_checksum_verification=True)
-            parts.append(file.read())
+            content = pa.BufferReader(read_file(fields, str(name)))
+            parts.append(pq.ParquetFile(content, page_checksum_verification=True).read())
     found, rows = sum(map(len, parts)), fields[side]
     require(found == rows, f"{folder / side} is damaged: it has {found} of {rows} rows")
     return pa.concat_tables(parts)

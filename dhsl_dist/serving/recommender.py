@@ -18,13 +18,14 @@ from dhsl_dist.errors import UserError, require
 from dhsl_dist.ranking.catalogue import Catalogue
 from dhsl_dist.ranking.scorer import Scorer
 from dhsl_dist.ranking.top_k import Factors, Lists, top_k
-from dhsl_dist.serving.events import read_events, with_events
+from dhsl_dist.serving.events import read_events
 from dhsl_dist.serving.ids import IdIndex, Ids, as_text
+from dhsl_dist.serving.live_users import with_events
 from dhsl_dist.serving.stored import StoredModel
 from dhsl_dist.storage.paths import local_path
 
 SOURCES = pa.array(["model", "events", "popular"])
-TRAINED, FOLDED_IN, POPULAR = range(3)
+TRAINED, EVENTS, POPULAR = range(3)
 
 
 class Recommender:
@@ -67,20 +68,22 @@ class Recommender:
     ) -> pa.Table:
         """Up to k rows for each user: user, item, rank (from 1), score and source.
 
-        `allowed` limits the items. `events` is a table of user, item and behavior that came after
-        training. `keep_seen` keeps the items that a user already has in the target behaviour;
-        `only_new` leaves out those that they have in any.
+        `allowed` limits the items. `events` is a table of user, item, behavior and, if wanted,
+        time, that came after training. `keep_seen` lets the items that a user already has in the
+        target behaviour compete; `only_new` leaves out those that they have in any.
         `source` is "model", "events" where events were used, or "popular" for an unknown user.
         """
         model, names, k = self._model, as_text(users), self._length(k)
         require(not (keep_seen and only_new), "set keep_seen or only_new, not both")
         exclude = 0 if keep_seen else ANY_BEHAVIOR if only_new else model.head.roles.target_bits
         rows = self.users.rows(names)
-        batch, source = model.users_at(rows), np.where(rows.numpy() == UNKNOWN, POPULAR, TRAINED)
-        if events is not None:
+        source = np.where(rows.numpy() == UNKNOWN, POPULAR, TRAINED)
+        if events is None:
+            batch = model.users_at(rows)
+        else:
             new = read_events(events, names, model)
-            batch = with_events(model, batch, new)
-            source[new.user.numpy()] = FOLDED_IN
+            batch = with_events(model, rows, new)
+            source[new.user.numpy()] = EVENTS
         lists = self._restricted(self._scorer, allowed).top_k(batch, k, exclude)
         columns = [*self._columns(names, lists), _take(SOURCES, source[lists.user])]
         return pa.Table.from_arrays(columns, ["user", "item", "rank", "score", "source"])

@@ -1,4 +1,4 @@
-"""The exported model's format: Parquet for the users and items, JSON for the rest."""
+"""An exported model in memory, and how it is read from its folder."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -7,27 +7,27 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
+import safetensors.torch
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
-from dhsl_dist.data.manifest import Manifest
+from dhsl_dist.data.events import Events
+from dhsl_dist.data.history import Clock, History
 from dhsl_dist.data.normalize import UNKNOWN, BehaviorRules
 from dhsl_dist.data.pairs import Pairs
 from dhsl_dist.errors import require
+from dhsl_dist.model.history_encoder import UserEncoder, UserShape
 from dhsl_dist.parallel.world import World
-from dhsl_dist.ranking.head.features import Features
 from dhsl_dist.ranking.head.linear import LinearHead
+from dhsl_dist.ranking.head.temporal import TemporalHead
 from dhsl_dist.ranking.inputs import BehaviorRoles, Nodes, Users
-from dhsl_dist.serving.folder import read_side, read_whole, write_index
+from dhsl_dist.ranking.users import UserEmbedder
+from dhsl_dist.serving.folder import read_file, read_side, read_whole
 from dhsl_dist.serving.ids import IdIndex
 from dhsl_dist.storage.formats import Fields
+from dhsl_dist.storage.formats.model import USER_ENCODER
 
-ROW_GROUP = 2**16
 MOST_STRING_BYTES = 2**31 - 2  # in one Arrow array of type `string`
-# Of a dataset's settings, these say nothing about how a log's rows are read.
-NOT_FOR_READING = ("split", "user_attributes", "item_attributes")
 
 
 @dataclass(frozen=True)
@@ -36,10 +36,11 @@ class StoredModel:
     item_ids: IdIndex
     users: Nodes
     items: Nodes
-    history: Pairs
+    user_attributes: Tensor
+    history: History
     behaviors: list[str]
-    head: LinearHead
-    fold_in: Tensor
+    head: LinearHead | TemporalHead
+    embedder: UserEmbedder | Tensor  # for a model with a user table, its fold-in matrix
     data_settings: Fields  # the `data.*` settings that its log was read under
     fingerprint: str
 
@@ -51,10 +52,11 @@ class StoredModel:
         """A row of UNKNOWN gives a stranger, who has no embedding and no history."""
         history = self.history.of_users(rows)
         if UNKNOWN not in rows.numpy():
-            return Users(self.users.take(rows), history)
+            return Users.of(self.users.take(rows), history)
         nodes, is_stranger = self.users.take(rows.clamp(min=0)), rows == UNKNOWN
-        nodes.embeddings[is_stranger] = nodes.log_degrees[is_stranger] = 0
-        return Users(nodes, history, is_stranger)
+        for table in nodes:
+            table[is_stranger] = 0
+        return Users.of(nodes, history, is_stranger)
 
     @classmethod
     def read(cls, path: Path) -> "StoredModel":
@@ -63,93 +65,61 @@ class StoredModel:
 
     @classmethod
     def _from_index(cls, fields: Fields) -> "StoredModel":
-        users, items = read_side(fields, "users"), read_side(fields, "items")
-        history = (pc.list_flatten(users[name]) for name in ("history_items", "history_behaviors"))
-        owners = pc.list_parent_indices(users["history_items"]).cast(pa.int32())
-        weights = Features(**{k: torch.tensor(v) for k, v in fields["head"]["weights"].items()})
-        roles = BehaviorRoles(fields["head"]["target"], fields["head"]["auxiliary"])
-        model = cls(
+        users, items, head = read_side(fields, "users"), read_side(fields, "items"), _head(fields)
+        user_nodes, item_nodes = _nodes(users), _nodes(items)
+        if isinstance(head, TemporalHead):  # a stored vector is a query, with the gates in it
+            user_nodes.embeddings.div_(head.query_scales(user_nodes)[0])
+        elif fields["files"] is None:  # with no checksums, only this ties the items to the head
+            stored = _matrix(items, "vector", slice(-1, None))[:, 0]
+            require(
+                torch.allclose(stored, head.index_vectors(item_nodes)[:, -1], rtol=1e-3, atol=1e-4),
+                f"{fields['folder']} is damaged: its items and model.json are of different models",
+            )
+        return cls(
             IdIndex("user", _one_array(users["id"])),
             IdIndex("item", _one_array(items["id"])),
-            _nodes(users),
-            _nodes(items),
-            Pairs(*(torch.tensor(column.to_numpy()) for column in (owners, *history))),
+            user_nodes,
+            item_nodes,
+            _matrix(users, "attributes"),
+            _history(users, fields["clock"]),
             fields["behaviors"],
-            LinearHead(roles, weights.item_degrees.shape[1], torch.cat(weights, 1)),
-            torch.tensor(fields["fold_in"]),
+            head,
+            _embedder(fields, items),
             fields["data_settings"],
             fields["fingerprint"],
         )
-        if fields["files"] is None:  # with no checksums, only this ties the items to the head
-            stored = _matrix(items, "vector", slice(-1, None))[:, 0]
-            require(
-                torch.allclose(stored, _bias_term(model.head, model.items), rtol=1e-3, atol=1e-4),
-                f"{fields['folder']} is damaged: its items and model.json are of different models",
-            )
-        return model
 
     def require_on_all_ranks(self, world: World) -> None:
         same = len(set(world.texts(self.fingerprint))) == 1
         require(same, "the model was replaced while the ranks were loading it: try again")
 
 
-def encode_users(ids: pa.ChunkedArray, users: Nodes, history: Pairs) -> pa.Buffer:
-    user, item, behaviors = (column.cpu().numpy() for column in vars(history).values())
-    offsets = np.searchsorted(user, np.arange(len(ids) + 1))
-    lists = {
-        "history_items": pa.LargeListArray.from_arrays(offsets, item),
-        "history_behaviors": pa.LargeListArray.from_arrays(offsets, behaviors),
-    }
-    return _encode(ids, users, F.pad(users.embeddings, (0, 1), value=1), lists)
+def _head(fields: Fields) -> LinearHead | TemporalHead:
+    head = fields["head"]
+    kind = TemporalHead if head["kind"] == TemporalHead.KIND else LinearHead
+    return kind.from_description(BehaviorRoles(head["target"], head["auxiliary"]), head)
 
 
-def encode_items(ids: pa.ChunkedArray, items: Nodes, head: LinearHead) -> pa.Buffer:
-    return _encode(ids, items, torch.column_stack([items.embeddings, _bias_term(head, items)]), {})
+def _embedder(fields: Fields, items: pa.Table) -> UserEmbedder | Tensor:
+    if fields["user_encoder"] is None:
+        return torch.tensor(fields["fold_in"])
+    encoder = UserEncoder(UserShape(**fields["user_encoder"]))
+    encoder.load_state_dict(safetensors.torch.load(read_file(fields, USER_ENCODER)))
+    return UserEmbedder(encoder.requires_grad_(False), _matrix(items, "state"))
 
 
-def _bias_term(head: LinearHead, items: Nodes) -> Tensor:
-    """As a vector's last number, it makes inner products order untouched items as `head` does."""
-    return head.item_factors(items).bias / head.untouched_weights.dot
+def _history(users: pa.Table, clock: Fields | None) -> History:
+    def columns(*names: str) -> list[Tensor]:
+        owners = pc.list_parent_indices(users[names[0]]).cast(pa.int32())
+        lists = (pc.list_flatten(users[name]) for name in names)
+        return [torch.tensor(column.to_numpy()) for column in (owners, *lists)]
 
-
-def write_description(
-    folder: Path, manifest: Manifest, head: LinearHead, fold_in: Tensor, files: dict[str, str]
-) -> None:
-    """`files` has the SHA-256 of each part."""
-    weights = {name: values.tolist() for name, values in head.named_weights._asdict().items()}
-    settings = manifest.source["settings"]
-    fields = {
-        "users": manifest.users,
-        "items": manifest.items,
-        "behaviors": list(manifest.behaviors),
-        "target": manifest.target,
-        "data_settings": {key: settings[key] for key in settings if key not in NOT_FOR_READING},
-        "head": vars(head.roles) | {"weights": weights},
-        "fold_in": fold_in.tolist(),
-        "files": files,
-    }
-    write_index(folder, fields)
-
-
-def _encode(
-    ids: pa.ChunkedArray, nodes: Nodes, vectors: Tensor, more: dict[str, pa.Array]
-) -> pa.Buffer:
-    matrices = {"vector": vectors, "log_degrees": nodes.log_degrees}
-    lists = {
-        name: pa.FixedSizeListArray.from_arrays(matrix.cpu().numpy().ravel(), matrix.shape[1])
-        for name, matrix in matrices.items()
-    }
-    sink = pa.BufferOutputStream()
-    pq.write_table(
-        pa.table({"id": ids, **lists, **more}),
-        sink,
-        ROW_GROUP,
-        use_dictionary=False,
-        compression="none",
-        write_statistics=False,
-        write_page_checksum=True,
-    )
-    return sink.getvalue()
+    pairs = Pairs(*columns("history_items", "history_behaviors"))
+    if clock is None:
+        return History(len(users), pairs)
+    user, item, behavior, time = columns("event_items", "event_behaviors", "event_times")
+    events = Events(user, item, behavior, time, torch.zeros_like(behavior))
+    return History(len(users), pairs, events, Clock(**clock))
 
 
 def _one_array(ids: pa.ChunkedArray) -> pa.Array:
@@ -158,10 +128,14 @@ def _one_array(ids: pa.ChunkedArray) -> pa.Array:
 
 
 def _nodes(table: pa.Table) -> Nodes:
-    return Nodes(_matrix(table, "vector", slice(-1)), _matrix(table, "log_degrees", slice(None)))
+    embeddings = _matrix(table, "vector", slice(-1))
+    return Nodes(embeddings, _matrix(table, "log_degrees"), _matrix(table, "features"))
 
 
-def _matrix(table: pa.Table, name: str, columns: slice) -> Tensor:
+def _matrix(table: pa.Table, name: str, columns: slice = slice(None)) -> Tensor:
+    """A matrix with no columns is not stored."""
+    if name not in table.column_names:
+        return torch.zeros(len(table), 0)
     width = table[name].type.list_size
     chunks = [np.asarray(chunk.flatten()).reshape(-1, width) for chunk in table[name].chunks]
     return torch.from_numpy(np.concatenate([chunk[:, columns] for chunk in chunks]))

@@ -4,10 +4,11 @@ import torch
 
 from dhsl_dist.data.dataset_shard import DatasetShard
 from dhsl_dist.data.sides import Sides
+from dhsl_dist.model.build import new_encoder
 from dhsl_dist.model.config import ModelConfig
-from dhsl_dist.model.encoder import Encoder
-from dhsl_dist.model.network import new_encoder
+from dhsl_dist.model.network import AnyEncoder
 from dhsl_dist.ranking.head.linear import LinearHead
+from dhsl_dist.ranking.scorer import Head
 from dhsl_dist.training.checkpoint.state import Tensors
 
 
@@ -15,15 +16,16 @@ class Best:
     def __init__(self, config: ModelConfig, data: DatasetShard) -> None:
         device, self._shards = data.world.device, data.shards
         self.encoder = new_encoder(config, data).requires_grad_(False)
-        width = config.encoder.width
-        self.tables = data.shards.map(lambda shard: torch.zeros(len(shard), width, device=device))
+        widths = Sides(config.encoder.width * config.encoder.user_table, config.encoder.width)
+        self.tables = data.shards.map(lambda s, n: torch.zeros(len(s), n, device=device), widths)
         self.head = LinearHead.plain(data.manifest, device)
 
     @torch.no_grad()
-    def keep(self, encoder: Encoder, tables: Sides[torch.Tensor], head: LinearHead) -> None:
+    def keep(self, encoder: AnyEncoder, tables: Sides[torch.Tensor], head: Head) -> None:
         self.encoder.load_state_dict(encoder.state_dict())
         self.tables.map(torch.Tensor.copy_, tables)
-        self.head.weights.copy_(head.weights)
+        if isinstance(head, LinearHead):  # a temporal head is fitted after training
+            self.head.weights.copy_(head.weights)
 
     def tensors(self) -> Tensors:
         whole = Tensors(whole={**self.encoder.state_dict(), "head": self.head.weights})

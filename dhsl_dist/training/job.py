@@ -7,12 +7,13 @@ from pathlib import Path
 
 import torch
 
-from dhsl_dist.data.dataset_shard import DatasetShard
-from dhsl_dist.data.manifest import Manifest
+from dhsl_dist.data.manifest import TEST, Manifest
 from dhsl_dist.evaluation.evaluator import Evaluator, load_shard
+from dhsl_dist.evaluation.snapshot import Observed
 from dhsl_dist.evaluation.table import format_report
 from dhsl_dist.ops import recycling
 from dhsl_dist.parallel.world import World
+from dhsl_dist.ranking.head.held_out import TrainingShard
 from dhsl_dist.storage.atomic import write_text
 from dhsl_dist.training.checkpoint.store import Checkpoints
 from dhsl_dist.training.config import JobConfig
@@ -64,13 +65,14 @@ def train(
             run.begin(config, data.manifest, dataset)
             logger = stack.enter_context(closing(MetricsLogger(run, done, config.train.steps, log)))
         trainer = Trainer(config, data, evaluator, checkpoints, resumed, logger)
+
+        def should_stop() -> bool:
+            return stop_requested() or any(map(Path.exists, stop_files))
+
         with _profiling(config.run.profile, run, world) as after_step:
-            finished = trainer.run(
-                lambda: stop_requested() or any(map(Path.exists, stop_files)), after_step
-            )
-        if finished:
-            _finish(config, run, data, trainer, log)
-        elif world.is_main:
+            finished = trainer.run(should_stop, after_step)
+        finished = finished and _finish(config, run, data, trainer, should_stop, log)
+        if not finished and world.is_main:
             for file in stop_files:  # this tells whoever made it that the job has more to do
                 file.unlink(missing_ok=True)
             log(f"Stopped and saved after step {trainer.progress.step}. The same command resumes.")
@@ -90,21 +92,37 @@ def _profiling(wanted: bool, run: RunFolder, world: World) -> Iterator[Callable[
 
 
 def _finish(
-    config: JobConfig, run: RunFolder, data: DatasetShard, trainer: Trainer, log: Log
-) -> None:
-    best, progress, graphs = trainer.best, trainer.progress, trainer.learner.network.graphs
-    del trainer.learner  # the optimizer's memory makes room for the graphs that follow
+    config: JobConfig,
+    run: RunFolder,
+    data: TrainingShard,
+    trainer: Trainer,
+    should_stop: Callable[[], bool],
+    log: Log,
+) -> bool:
+    """Report, learn from the held-out events too, and export. False if it stopped on request."""
+    best, progress, evaluator = trainer.best, trainer.progress, trainer.evaluator
+    weights = trainer.weights(best.encoder, best.tables)
+    if not trainer.final_steps:
+        del trainer.learner  # the optimizer's memory makes room for the graphs that follow
     recycling.release()
     ending = "Validation stopped improving" if trainer.out_of_patience else "Finished"
     log(f"{ending} at step {progress.step}; the best model is from step {progress.best_step}.")
     if progress.step and progress.best_step == 0:
         log("Training made the model clearly worse, so try a lower model.table_lr.")
     with trainer.timed("evaluation"):
-        report = trainer.evaluator.report(best.encoder, best.tables, best.head, graphs)
-    del graphs
+        report = evaluator.report(weights, best.head)
+        head = evaluator.head_to_export(best.head)
+    del weights
+    everything = data.history_through(TEST)
+    if trainer.final_steps:
+        log(f"Training for {trainer.final_steps} more step(s), on the held-out events too.")
+        if not trainer.fit_on_everything(data.training_on(everything), should_stop):
+            return False
+        del trainer.learner
+        recycling.release()
     with trainer.timed("export"):
-        snapshot = trainer.evaluator.final_model(best.encoder, best.tables)
-        export(snapshot, best.head, run.model)
+        snapshot = Observed(data, everything, evaluator.key).encode(best.encoder, best.tables)
+        export(snapshot, head, run.model)
     sample = item_sample(snapshot)
     if trainer.logger:
         steps = {"steps": progress.step, "best_step": progress.best_step}
@@ -113,3 +131,4 @@ def _finish(
         log(f"Seconds spent: {trainer.timed}.")
         log(f'The model is in {run.model}: Recommender.load("{run.path}")')
         log(format_report(report))
+    return True

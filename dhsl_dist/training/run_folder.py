@@ -34,6 +34,10 @@ DEFINING = ("model.", "seed", "evaluation.metric", "evaluation.users")
 LOCK_WAIT_SECONDS = 3  # for the ranks of a job that was just killed to go
 
 
+def _defines_a_run(key: str) -> bool:
+    return key.startswith(DEFINING) and key != "model.final_fit"  # no checkpoint holds that fit
+
+
 def default_run_dir(settings: Settings) -> Path:
     source = settings["data.input"] or settings["data.dir"] or "demo"
     text = printable(without_secrets(str(source[0] if isinstance(source, list) else source)))
@@ -78,7 +82,7 @@ class RunFolder:
                 remove_drafts(path)
             require_replaceable(self.model, MODEL.files)
             if self.holds_work():
-                asked = {k: v for k, v in storable(config).items() if k.startswith(DEFINING)}
+                asked = {k: v for k, v in storable(config).items() if _defines_a_run(k)}
                 self._refuse("another model's settings", self.read_settings()[0], asked)
             yield
         finally:

@@ -18,7 +18,7 @@ GIB = 2**30
 IDLE_RANK = 0.5 * GIB  # the libraries, or a CUDA context
 MARGIN = 1.25  # the estimate's own error: only a job beyond it clearly cannot fit
 MOST_RANKS = 4096
-PAIR_BYTES, ENTRY_BYTES = 40, 30
+PAIR_BYTES, ENTRY_BYTES, EVENT_BYTES, BATCH_PAIR_BYTES = 40, 30, 120, 150
 WORKING_BYTES = 0.15 * GIB  # for chunks and evaluation, whatever the size of the log
 
 
@@ -28,12 +28,47 @@ class Estimate(NamedTuple):
 
 
 def estimate(config: JobConfig, manifest: Manifest, ranks: int) -> Estimate:
+    of_network = _with_user_table if config.model.encoder.user_table else _without_user_table
+    memory, traffic = of_network(config, manifest, ranks)
+    attributes = manifest.users * manifest.user_attributes
+    attributes += manifest.items * manifest.item_attributes
+    events = (manifest.rows_read - manifest.rows_skipped) * (manifest.timeline is not None)
+    data = (PAIR_BYTES * manifest.pairs + EVENT_BYTES * events + 4 * attributes) / ranks
+    return Estimate(memory + data + WORKING_BYTES, traffic * (1 - 1 / ranks))
+
+
+def _touched(manifest: Manifest, edges: float) -> float:
+    """The items that some edges touch: at most, since popularity is uneven."""
+    return -manifest.items * math.expm1(-edges / manifest.items)
+
+
+def _without_user_table(config: JobConfig, manifest: Manifest, ranks: int) -> Estimate:
+    width, history = config.model.encoder.width, config.model.history
+    timed = manifest.timeline is not None
+    relations, row = len(relations_of(len(manifest.behaviors))), 4 * width
+    fraction = history.batch_fraction(manifest.users, timed)
+    pairs, queries = fraction * manifest.pairs / ranks, fraction * manifest.users / ranks
+    touched = _touched(manifest, pairs) * (ranks > 1)
+
+    # Online, best and target tables, two Adam moments, the cache, the gradient, and seven states.
+    items = (14 * manifest.items / ranks + 4 * touched) * row
+    states = (5 * relations + 4 + 6 * len(history.decays) * timed) * queries * row
+    # The export holds each user's vector until its file is written.
+    export = manifest.users / ranks * (row + 4 * history.spectral_width * timed)
+    graph = ENTRY_BYTES * manifest.pairs / ranks + BATCH_PAIR_BYTES * pairs
+    # Forward and back: the features out, their sums home, the states and the embeddings out. With
+    # a cache, the batch's own part of it is worked out too.
+    rows = (8 + 2 * (fraction < 1)) * touched
+    sent = width * getattr(torch, config.train.precision.value).itemsize
+    return Estimate(items + max(states, export) + graph, rows * sent)
+
+
+def _with_user_table(config: JobConfig, manifest: Manifest, ranks: int) -> Estimate:
     model, encoder = config.model, config.model.encoder
     relations = len(relations_of(len(manifest.behaviors)))
-    nodes, pairs = (manifest.users + manifest.items) / ranks, manifest.pairs / ranks
+    nodes = (manifest.users + manifest.items) / ranks
     edges = [manifest.pairs, *manifest.behaviors.values()][:relations]
-    # The items that a rank's edges touch, in each relation: at most, since popularity is uneven.
-    touched = [-manifest.items * math.expm1(-n / ranks / manifest.items) for n in edges]
+    touched = [_touched(manifest, n / ranks) for n in edges]
     row = encoder.width * getattr(torch, config.train.precision.value).itemsize
     fused = min(relations, fused_relations(math.ceil(nodes), encoder.width))
 
@@ -41,15 +76,11 @@ def estimate(config: JobConfig, manifest: Manifest, ranks: int) -> Estimate:
     tables = (7 + bool(model.contrast.beta)) * nodes * encoder.width * 4
     states = ((3 + encoder.layers) * fused - 1) * nodes * row  # fitted to measured peaks
     messages = 3 * sum(touched[:fused]) * row * (ranks > 1)
-    attributes = manifest.users * manifest.user_attributes
-    attributes += manifest.items * manifest.item_attributes
-    graph = PAIR_BYTES * pairs + ENTRY_BYTES * sum(edges) / ranks + 4 * attributes / ranks
+    graph = ENTRY_BYTES * sum(edges) / ranks
 
     passes = 2 + bool(model.contrast.beta) + (fused < relations)
     rows = passes * encoder.layers * products(encoder.hops) * sum(touched) + 2 * touched[0]
-    return Estimate(
-        tables + states + messages + graph + WORKING_BYTES, rows * row * (1 - 1 / ranks)
-    )
+    return Estimate(tables + states + messages + graph, rows * row)
 
 
 def check_size(

@@ -21,13 +21,16 @@ from torch.testing import assert_close
 from dhsl_dist.cli.command import job_settings
 from dhsl_dist.data.sides import Sides
 from dhsl_dist.graph import hypergraph
+from dhsl_dist.graph.hyperedges import ItemGraph
 from dhsl_dist.graph.hypergraph import Hypergraphs, real_edges
 from dhsl_dist.graph.views import View
 from dhsl_dist.model.encoder import Encoder
-from dhsl_dist.model.spectral import spectral_start
+from dhsl_dist.model.spectral import item_start, spectral_start
 from dhsl_dist.ops.unit_length import LENGTH_FLOOR
 from dhsl_dist.parallel.keyed import Key
 from dhsl_dist.parallel.world import World
+
+HOPS = "model.encoder.user_hops=[1,2,2,2] model.encoder.item_hops=[1,2,2]"
 
 
 def dense_encoder(encoder, tables, attributes, columns):
@@ -91,15 +94,15 @@ def check_encoder(world, overrides, fused_limit):
 
 @pytest.mark.parametrize(("ranks", "fused_limit"), [(1, 2**25), (3, 2**25), (2, 1)])
 @pytest.mark.parametrize("layers", [1, 2])
-@pytest.mark.parametrize("model", ["model=paper", "model=default", "model.encoder.activation=relu"])
+@pytest.mark.parametrize("model", ["model=paper", HOPS, f"{HOPS} model.encoder.activation=relu"])
 def test_encoder_and_gradients_equal_a_dense_network(model, layers, ranks, fused_limit):
-    on_ranks(ranks, check_encoder, (model, f"model.encoder.layers={layers}"), fused_limit)
+    on_ranks(ranks, check_encoder, (*model.split(), f"model.encoder.layers={layers}"), fused_limit)
 
 
 def test_the_spectral_start_spans_the_leading_singular_vectors():
     shards, pairs = local_pairs(World(), BITS)
     settings = "spectral.rounds=200", "spectral.degree_power=0", "encoder.width=3"
-    config = job_settings(*(f"model.{setting}" for setting in settings)).model
+    config = job_settings(*HOPS.split(), *(f"model.{setting}" for setting in settings)).model
     (graph,) = Hypergraphs(shards, pairs, 2, 3, Key(0)).view(real_edges, torch.float32)
     tables = spectral_start(graph, shards, config.spectral, config.encoder, Key(0))
     items, encoder = tables.items, config.encoder
@@ -108,5 +111,7 @@ def test_the_spectral_start_spans_the_leading_singular_vectors():
     assert singular[0] == pytest.approx(singular[-1], rel=1e-2)  # whitened
     h = INCIDENCES[0]
     leading = torch.linalg.svd(inverse(h.sum(1), 0.5) @ h @ inverse(h.sum(0), 0.5)).Vh[:3]
-    basis = torch.linalg.qr(items.double()).Q
-    assert_close(basis @ basis.T, leading.T @ leading, atol=1e-3, rtol=0)
+    graph = ItemGraph.of(shards.items, pairs, USERS)
+    for start in (items, item_start(graph, shards.items, config.spectral, encoder, Key(0))):
+        basis = torch.linalg.qr(start.double()).Q
+        assert_close(basis @ basis.T, leading.T @ leading, atol=1e-3, rtol=0)

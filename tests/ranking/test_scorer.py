@@ -25,7 +25,9 @@ def small_model(seed, items):
     def numbers(low, *shape):
         return torch.from_numpy(random.integers(low, 3, shape)).float()
 
-    users, catalogue = (Nodes(numbers(-2, n, 3), numbers(0, n, 3)) for n in (USERS, items))
+    users, catalogue = (
+        Nodes(numbers(-2, n, 3), numbers(0, n, 3), torch.zeros(n, 0)) for n in (USERS, items)
+    )
     head = LinearHead(BehaviorRoles(1, [0]), 3, numbers(-2, 4, 10))
     bits = random_behaviors(USERS, items, 2, seed)
     return head, Users(users, local_pairs(World(), bits)[1]), catalogue, bits

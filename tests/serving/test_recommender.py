@@ -14,6 +14,7 @@ import pytest
 from support import command, metrics, prepared, train
 
 from dhsl_dist import Recommender
+from dhsl_dist.data.config import SplitConfig
 from dhsl_dist.errors import UserError
 from dhsl_dist.preparation.generate import generate_shop
 
@@ -225,12 +226,29 @@ def test_evaluate_on_a_brought_file_equals_plain_metrics(finished_run, model, lo
 @pytest.mark.parametrize(("behaviors", "target"), [(1, "view"), (12, "buy"), (12, "gift")])
 def test_the_head_copes_with_one_behaviour_twelve_and_a_rare_target(tmp_path, behaviors, target):
     log = generate_shop(tmp_path, users=150, items=80, events=1500, behaviors=behaviors)
-    run = train(prepared(log, tmp_path / "data", target=target), tmp_path / "run", "train.steps=5")
-    model = Recommender.load(run)
-    top = model.recommend(model.users)
-    assert len(top) == 10 * len(model.users)
-    assert np.isfinite(top["score"]).all()
-    assert metrics(run)["test"]["auroc"] > 0.6
+    for kind in ("time", "random"):
+        data = prepared(log, tmp_path / f"{kind}-data", target=target, split=SplitConfig(kind=kind))
+        run = train(data, tmp_path / kind, "train.steps=5", "model.backtest.steps=30")
+        model = Recommender.load(run)
+        top = model.recommend(model.users)
+        assert len(top) == 10 * len(model.users)
+        assert np.isfinite(top["score"]).all()
+    assert metrics(run)["test"]["auroc"] > 0.6  # the last period may hold a single gift
+
+
+def test_events_that_training_would_skip_are_skipped(tmp_path):
+    rows = [(user, (user + n) % 9, "play", 5) for user in range(30) for n in range(3)]
+    columns = ["user", "item", "behavior", "stars"]
+    pd.DataFrame(rows, columns=columns).to_csv(tmp_path / "log.csv", index=False)
+    data = prepared(tmp_path / "log.csv", tmp_path / "data", min_rating=4)
+    model = Recommender.load(train(data, tmp_path / "run", "train.steps=0"))
+    liked = [("new", 1, "play", 5)]
+    others = [("new", 5, "dislike", 5), ("new", 7, "play", 1)]
+    one, other = (
+        model.recommend("new", events=pd.DataFrame(rows, columns=columns))
+        for rows in (liked, liked + others)
+    )
+    assert one == other
 
 
 PUBLIC_LOGS = {

@@ -108,18 +108,23 @@ def new_learner(world, dataset, *overrides):
     return Learner(config, load_shard(world, dataset, config.model, 0))
 
 
-def holdings(world, dataset):
-    learner = new_learner(world, dataset)
+def holdings(world, dataset, preset):
+    learner = new_learner(world, dataset, f"model={preset}")
     learner.step(1)
     network = learner.network
     rows = {name: len(tensor) for name, (_, tensor) in learner.tensors().rows.items()}
-    entries = sum(len(block.entries.items.columns) for block in network.graphs.blocks)
+    if preset == "paper":
+        entries = sum(len(block.entries.items.columns) for block in network.graphs.blocks)
+    else:
+        entries = sum(len(to_items.columns) for _, to_items in network._whole.chunks)
     return rows | {"pairs": len(network.data.train), "entries": entries}
 
 
-def test_no_rank_holds_all_edges_rows_moments_or_bank(shop):
-    (whole,), parts = on_ranks(1, holdings, shop), on_ranks(3, holdings, shop)
-    assert {"online/items", "exp_avg/users", "target/users", "bank/items/embeddings"} < set(whole)
+@pytest.mark.parametrize("preset", PRESETS)
+def test_no_rank_holds_all_edges_rows_moments_or_bank(shop, preset):
+    (whole,), parts = (on_ranks(ranks, holdings, shop, preset) for ranks in (1, 3))
+    assert {"online/items", "exp_avg/items", "target/items", "bank/users/embeddings"} < set(whole)
+    assert ("online/users" in whole) == (preset == "paper")
     for name, total in whole.items():
         assert sum(part[name] for part in parts) == total
         assert max(part[name] for part in parts) < 0.42 * total
@@ -129,9 +134,9 @@ def check_target(world, dataset):
     learner = new_learner(world, dataset, "model.contrast.momentum=0.75")
     network, target = learner.network, learner.network.target_network
     target.encoder.users.gate_bias += world.rank - 0.5  # a drift, which the all-reduce must remove
-    table = target.tables.users.clone()
+    table = target.tables.items.clone()
     learner.step(1)
-    assert_close(target.tables.users, 0.75 * table + 0.25 * network.tables.users)
+    assert_close(target.tables.items, 0.75 * table + 0.25 * network.tables.items)
     assert_close(target.encoder.users.gate_bias, 0.25 * network.encoder.users.gate_bias)
     assert float(target.drift) == pytest.approx(0.375)
 
@@ -148,7 +153,7 @@ def check_bad_dense_gradient(world, dataset):
         encoder.register_forward_hook(
             lambda _, __, out: (
                 out[0].map(lambda z: z + (0 * encoder.users.gate).sum().sqrt()),
-                out[1],
+                *out[1:],
             )
         )  # adds 0, whose gradient is NaN for the gate alone
     with pytest.raises(UserError, match="not finite at step 1"):

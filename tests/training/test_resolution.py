@@ -14,7 +14,7 @@ from dhsl_dist.training.settings import dotted
 
 RELEASE = Path(__file__).parents[1] / "system/releases/0.1.0"
 CHANGES = {
-    "model/default": {"table_lr": 0.123, "encoder": {"layers": 3}},
+    "model/default": {"table_lr": 0.123, "encoder": {"residual": 0.75}},
     "model/paper": {"table_lr": 0.456},
     "data/default": {"min_user_interactions": 7, "split": {"test": 0.3}},
     "train/default": {"steps": 777},

@@ -10,7 +10,7 @@ import scipy.sparse
 from dhsl_dist.cli.command import job_settings
 from dhsl_dist.data.config import DataConfig, SplitConfig
 from dhsl_dist.data.sides import Sides
-from dhsl_dist.evaluation.evaluator import Evaluator, load_shard
+from dhsl_dist.evaluation.evaluator import Evaluator, Model, load_shard
 from dhsl_dist.evaluation.snapshot import Snapshot
 from dhsl_dist.parallel.world import World
 from dhsl_dist.preparation import prepare
@@ -49,16 +49,16 @@ class Ours:
     def step(self) -> None:
         self.learner.step(next(self._steps))
 
-    def encode(self) -> Snapshot:
-        network = self.learner.network
-        return self.evaluator.training.encode(*network.served, network.graphs)
+    def model(self) -> Model:
+        """Encode the nodes, and fit the head."""
+        return self.evaluator.for_validation((*self.learner.network.served, None))
 
-    def recall(self, snapshot: Snapshot, head: LinearHead) -> float:
-        return self.evaluator.validate(snapshot, head)["recall@20"]
+    def recall(self, model: Model) -> float:
+        return self.evaluator.validate(model)["recall@20"]
 
     def recall_of_factors(self, factors: Sides) -> float:
         plain = LinearHead.plain(self.shard.manifest, self.shard.world.device)
-        return self.recall(Snapshot(self.evaluator.training, factors), plain)
+        return self.recall((Snapshot(self.evaluator.training, factors.items, factors.users), plain))
 
     def matrix(self) -> scipy.sparse.csr_matrix:
         """All training pairs, those that we set aside for the head too."""

@@ -1,4 +1,4 @@
-"""The least time that a step's arithmetic and memory traffic could take on this machine."""
+"""The least time that a `model=paper` step's arithmetic and memory traffic could take here."""
 
 from functools import partial
 from pathlib import Path
@@ -6,7 +6,6 @@ from pathlib import Path
 import torch
 
 from dhsl_dist.graph.propagation import products
-from dhsl_dist.model.losses.recommendation import Loss
 from dhsl_dist.ops.dense import matmul_no_grad
 from tools.bench.contestant import Ours, ranking_dataset
 from tools.bench.timing import seconds
@@ -37,11 +36,7 @@ def work(ours: Ours) -> tuple[float, float, float]:
     gathered = (hops * passes * edges + 4 * loss.batch_share * len(ours.shard.train)) * width
     # A hop reads one side's states and writes the other's. Adam moves 7 tables, and the EMA 3.
     streamed = (3 * hops * relations + 10) * nodes * width
-    maps = 1 if loss.loss is Loss.softmax else 2  # without an activation, P folds into the fusion
-    dense = maps * relations * nodes * width + 2 * model.contrast.anchors * model.contrast.bank
-    if loss.loss is Loss.softmax:
-        degrees = torch.bincount(ours.shard.train.user)
-        dense += float((1 - (1 - loss.batch_share) ** degrees).sum()) * loss.negatives
+    dense = 2 * relations * nodes * width + 2 * model.contrast.anchors * model.contrast.bank
     return 3 * 2 * dense * width, FLOAT * streamed, FLOAT * gathered
 
 
@@ -49,14 +44,13 @@ def floor(data: Path, scratch: Path, turns: int) -> None:
     machine = rates()
     print("The floor, at {:.0f} GFLOP/s, {:.0f} GB/s from memory and {:.0f} from the cache".format(
         *(rate / 1e9 for rate in machine)))  # fmt: skip
-    for name, preset in (("taobao", "paper"), ("taobao", "default"), ("gowalla", "default")):
-        ours = Ours(ranking_dataset(data, name, scratch), f"model={preset}")
-        ours.start()
-        step = sorted(seconds(ours.step) for _ in range(2 * turns + 1))[turns]
-        flops, streamed, gathered = amounts = work(ours)
-        least = sum(amount / rate for amount, rate in zip(amounts, machine, strict=True))
-        print(
-            f"  {preset} on {name}: {flops / 1e9:.1f} GFLOP, {streamed / 1e9:.2f} GB streamed, "
-            f"{gathered / 1e9:.2f} GB gathered; floor {least:.3f} s, step {step:.3f} s "
-            f"({step / least:.1f}x)"
-        )
+    ours = Ours(ranking_dataset(data, "taobao", scratch), "model=paper")
+    ours.start()
+    step = sorted(seconds(ours.step) for _ in range(2 * turns + 1))[turns]
+    flops, streamed, gathered = amounts = work(ours)
+    least = sum(amount / rate for amount, rate in zip(amounts, machine, strict=True))
+    print(
+        f"  paper on taobao: {flops / 1e9:.1f} GFLOP, {streamed / 1e9:.2f} GB streamed, "
+        f"{gathered / 1e9:.2f} GB gathered; floor {least:.3f} s, step {step:.3f} s "
+        f"({step / least:.1f}x)"
+    )

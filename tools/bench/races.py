@@ -64,9 +64,8 @@ def als(data: Path, scratch: Path, turns: int) -> None:
         ours.start()
         for _ in range(steps):
             ours.step()
-        snapshot = ours.encode()
-        head = ours.evaluator.fit_head(snapshot)
-        return time.perf_counter() - started, ours.recall(snapshot, head)
+        model = ours.model()
+        return time.perf_counter() - started, ours.recall(model)
 
     steps = 0
     while (recall := recall_after(steps)[1]) < goal:

@@ -1,9 +1,12 @@
-"""The head itself: a linear layer for each pattern of the user's own behaviours on an item."""
+"""The head for a log with no times: a linear layer for each pattern of the user's own behaviours
+on an item."""
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any, ClassVar
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from dhsl_dist.data.manifest import Manifest
@@ -16,6 +19,8 @@ from dhsl_dist.ranking.top_k import Factors
 
 @dataclass(frozen=True)
 class LinearHead:
+    KIND: ClassVar = "linear"
+
     roles: BehaviorRoles
     relations: int
     weights: Tensor  # [patterns, features]
@@ -64,3 +69,20 @@ class LinearHead:
         pairs = users.history[rows]
         weights = self.weights[self.roles.patterns(pairs.behaviors)]
         return torch.linalg.vecdot(pair_features(users, items, pairs, self.roles), weights)
+
+    def index_queries(self, users: Nodes) -> Tensor:
+        """Their inner products with `index_vectors` order untouched items as the head does."""
+        return F.pad(users.embeddings, (0, 1), value=1)
+
+    def index_vectors(self, items: Nodes) -> Tensor:
+        bias = self.item_factors(items).bias / self.untouched_weights.dot
+        return torch.column_stack([items.embeddings, bias])
+
+    def describe(self) -> dict[str, Any]:
+        """For model.json."""
+        return {"weights": {name: w.tolist() for name, w in self.named_weights._asdict().items()}}
+
+    @classmethod
+    def from_description(cls, roles: BehaviorRoles, fields: dict[str, Any]) -> "LinearHead":
+        weights = Features(**{name: torch.tensor(w) for name, w in fields["weights"].items()})
+        return cls(roles, weights.item_degrees.shape[1], torch.cat(weights, 1))

@@ -3,6 +3,8 @@
 from dhsl_dist.storage.formats import Fields, Format
 from dhsl_dist.storage.formats.run import RUN
 
+USER_ENCODER = "user_encoder.safetensors"
+
 
 def _name_weights_and_keep_data_settings(fields: Fields) -> None:
     """Version 1 had no checksums, bare rows of weights, and its data settings only in its run."""
@@ -18,6 +20,7 @@ def _name_weights_and_keep_data_settings(fields: Fields) -> None:
     }
     head["weights"] = {name: [row[part] for row in rows] for name, part in columns.items()}
     head["auxiliary"], fields["files"] = head.pop("signals"), None
+    head["kind"], fields["clock"], fields["user_encoder"] = "linear", None, None
 
     run = fields["folder"].parent
     settings: Fields = {}
@@ -34,6 +37,10 @@ def _name_weights_and_keep_data_settings(fields: Fields) -> None:
 MODEL = Format(
     "dhsl-dist model",
     "model.json",
-    files=("model.json", *(f"{side}/part-{'[0-9]' * 5}.parquet" for side in ("users", "items"))),
+    files=(
+        "model.json",
+        USER_ENCODER,
+        *(f"{side}/part-{'[0-9]' * 5}.parquet" for side in ("users", "items")),
+    ),
     migrations=(_name_weights_and_keep_data_settings,),
 )

@@ -15,6 +15,7 @@ from dhsl_dist.storage.formats.dataset import VERSION_1_SETTINGS
 
 CONSTANTS_OF_VERSION_1 = {
     "evaluation.tie": 0.01,
+    "model.final_fit": 0.0,
     "model.head_fit.pairs": 4000,
     "model.head_fit.target_fraction": 0.15,
     "model.head_fit.graph_fraction": 0.04,

@@ -36,4 +36,6 @@ class Tensors:
 
     @classmethod
     def of_sides(cls, shards: Sides[Shard], tables: Sides[Tensor]) -> "Tensors":
-        return cls(dict(zip(SIDE_NAMES, zip(shards, tables, strict=True), strict=True)))
+        """A table with no columns is left out."""
+        sides = zip(SIDE_NAMES, shards, tables, strict=True)
+        return cls({name: (shard, table) for name, shard, table in sides if table.shape[1]})

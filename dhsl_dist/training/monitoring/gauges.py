@@ -7,9 +7,12 @@ import time
 import torch
 from torch import Tensor
 
+from dhsl_dist.evaluation.snapshot import Snapshot
 from dhsl_dist.model.network import Network
 from dhsl_dist.ops.dense import gram
 from dhsl_dist.parallel.world import World
+
+SAMPLED_USERS = 2000
 
 
 def peak_bytes(device: torch.device) -> int:
@@ -51,7 +54,15 @@ class StepClock:
         return {name: float(value) for name, value in metrics.items()}
 
 
-def effective_rank(world: World, embeddings: Tensor) -> float:
+def effective_ranks(snapshot: Snapshot, width: int) -> tuple[float, float]:
+    """Of the learned embeddings of some users, and of all items."""
+    shard = snapshot.observed.data.shards.users
+    users = snapshot.users(shard.spread(SAMPLED_USERS)).nodes
+    sides = users.embeddings[:, :width], snapshot.item_embeddings[:, :width]
+    return _effective_rank(shard.world, sides[0]), _effective_rank(shard.world, sides[1])
+
+
+def _effective_rank(world: World, embeddings: Tensor) -> float:
     """The directions that the embeddings really use: 1 for a collapse, the width at best."""
     energy = torch.linalg.eigvalsh(world.sum(gram(embeddings, embeddings).double())).clamp(
         min=1e-30
