@@ -3,12 +3,13 @@
 python -m tools.quality --data FOLDER            # the presets, 3 seeds
 python -m tools.quality --data FOLDER --parts    # what each part of model=default adds, 1 seed
 
-FOLDER holds link/NAME/{train,test}.csv and ranking/NAME/{train,test}.parquet. Finished runs are
-reused, so the command can be interrupted. docs/results.md has the figures.
+FOLDER holds KIND/NAME/train.* and test.*, for the kinds future, sequence, ranking and link.
+Finished runs are reused, so the command can be interrupted. docs/results.md has the figures.
 """
 
 import argparse
 import json
+import shutil
 import statistics
 import subprocess
 import sys
@@ -24,16 +25,32 @@ import pyarrow.parquet as pq
 
 from dhsl_dist import Recommender
 
-TARGETS = {"taobao": "buy", "retailrocket": "buy"}
-RANKING = ("recall@10", "ndcg@10", "recall@20", "ndcg@20")
-NO_HEAD, NO_TRAINING = "model.head=false", "train.steps=0"
+TARGETS = {"taobao": "buy", "retailrocket": "buy", "tmall": "buy"}
+SETTINGS = {
+    "retail": ["data.horizon=28d"],
+    "grocery": ["data.horizon=7d"],
+    "tmall": ["data.horizon=28d"],
+    "beauty": ["data.columns.order=position"],
+}
+METRICS = {
+    "future": ("ndcg@10", "with_repeats/ndcg@10"),
+    "sequence": ("recall@10", "ndcg@10"),
+    "ranking": ("recall@10", "ndcg@10", "recall@20", "ndcg@20"),
+    "link": ("auroc", "auprc"),
+}
+NO_HEAD, NO_TRAINING, NO_FINAL_FIT = "model.head=false", "train.steps=0", "model.final_fit=0"
 PARTS = {
-    "spectral start alone": (NO_TRAINING, NO_HEAD),
-    "spectral start and head": (NO_TRAINING,),
-    "trained, without the head": (NO_HEAD,),
+    "without training": (NO_TRAINING,),
+    "without the head's fit": (NO_HEAD,),
+    "without the final fit": (NO_FINAL_FIT,),
     "without contrast, target and bank": ("model.contrast.beta=0",),
     "without the curriculum": ("model.curriculum.pacing=none",),
     "model=default": (),
+}
+TIME_PARTS = {
+    "without times": ("data.columns.time=none",),
+    "without decays": ("model.history.decays=[1]",),
+    "without the spectral similarity": ("model.history.spectral_width=1",),
 }
 NEW_USER_STRIDE = 10
 
@@ -62,7 +79,12 @@ def _command(module: str, *arguments: str) -> None:
 def score(benchmark: Path, scratch: Path, seed: int, overrides: Sequence[str]) -> dict[str, float]:
     run = scratch / ",".join([benchmark.name, f"seed={seed}", *overrides])
     log, test = (next(benchmark.glob(f"{name}.*")) for name in ("train", "test"))
-    train(log, TARGETS.get(benchmark.name), run, f"seed={seed}", *overrides)
+    whole = scratch / f"{benchmark.name},seed={seed}"
+    if overrides == (NO_FINAL_FIT,) and (whole / "seconds").exists() and not run.exists():
+        # The same run up to its last checkpoint, so it need only export again.
+        shutil.copytree(whole, run, ignore=shutil.ignore_patterns("seconds", "benchmark.json"))
+    settings = SETTINGS.get(benchmark.name, []) * ("data.columns.time=none" not in overrides)
+    train(log, TARGETS.get(benchmark.name), run, f"seed={seed}", *settings, *overrides)
     return judge(run, test)
 
 
@@ -118,12 +140,14 @@ def main() -> None:
     arguments = parser.parse_args()
     data, scratch, seeds = arguments.data, arguments.scratch, range(arguments.seeds)
 
+    future, sequence, ranking, link = (sorted(data.glob(f"{kind}/*")) for kind in METRICS)
     if arguments.parts:
-        rows = [(b, *part, [0]) for b in sorted(data.glob("ranking/*")) for part in PARTS.items()]
+        rows = [(b, *part, [0]) for b in future for part in (TIME_PARTS | PARTS).items()]
+        rows += [(b, *part, [0]) for b in ranking for part in PARTS.items()]
     else:
-        links, rankings = (sorted(data.glob(f"{kind}/*")) for kind in ("link", "ranking"))
-        rows = [(b, "model=default", (), seeds) for b in links + rankings]
-        rows += [(b, "model=paper", ("model=paper",), seeds) for b in links]
+        rows = [(b, "model=default", (), seeds) for b in future + sequence + ranking + link]
+        rows += [(b, "without the final fit", (NO_FINAL_FIT,), seeds) for b in sequence]
+        rows += [(b, "model=paper", ("model=paper",), seeds) for b in link]
     rows = [row for row in rows if row[0].name in (arguments.benchmarks or [row[0].name])]
     with ThreadPoolExecutor(arguments.jobs) as pool:
         started = [
@@ -131,7 +155,7 @@ def main() -> None:
             for benchmark, _, overrides, seeds in rows
         ]
         for (benchmark, name, *_), runs in zip(rows, started, strict=True):
-            metrics = RANKING if benchmark.parent.name == "ranking" else ("auroc", "auprc")
+            metrics = METRICS[benchmark.parent.name]
             print_row(f"{benchmark.name} | {name}", [run.result() for run in runs], metrics)
     for name, more in (("gowalla", new_users), ("retailrocket", only_new)):
         if arguments.parts and name in (arguments.benchmarks or [name]):
