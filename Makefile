@@ -10,7 +10,7 @@ demo: .venv/installed
 	$(BIN)/python -m dhsl_dist.recommend run.dir=runs/demo 'users=[1,2]' k=3
 
 test: .venv/installed-dev
-	$(BIN)/pytest -q
+	$(BIN)/pytest -q --numprocesses=2
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
