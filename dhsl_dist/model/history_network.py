@@ -65,6 +65,7 @@ class HistoryNetwork(Network[HistoryEncoder]):
         rows = self._draw_users(anchors.users, key / "batch")
         ids = rows + data.shards.users.start
         batch = self._history if self._batch_fraction == 1 else self._history.of_users(rows)
+        self.step_pairs = len(batch.pairs)
         view, following = self._split(batch, ids, key / "view")
         inputs = self._inputs(batch, view, ids, key / "online")
         attributes = data.attributes._replace(users=data.attributes.users[rows])

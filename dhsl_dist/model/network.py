@@ -43,6 +43,7 @@ class Network(ABC, Generic[E]):
             TargetNetwork(world, self.encoder, self.tables) if config.contrast.beta else None
         )
         self.banks = data.shards.map(lambda _: Bank(world, config.contrast.bank, width))
+        self.step_pairs = len(data.train)  # those of this rank that the latest step worked on
         self.caches: dict[str, Tensor] = {}  # other rows of the items that later steps read
 
     @abstractmethod

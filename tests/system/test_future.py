@@ -5,9 +5,10 @@ import pandas as pd
 import pyarrow.parquet as pq
 import pytest
 from safetensors.torch import load_file
-from support import losses, metrics, prepared, train, train_saying
+from support import SMALL, losses, metrics, on_ranks, prepared, train, train_saying
 
 from dhsl_dist import Recommender
+from dhsl_dist.cli.command import job_settings
 from dhsl_dist.data.config import ColumnsConfig, SplitConfig
 from dhsl_dist.errors import UserError
 from dhsl_dist.preparation.generate import DAYS, START, generate_shop
@@ -185,3 +186,27 @@ def test_an_ordered_log_teaches_what_comes_next(tmp_path):
     assert metrics(run)["test"]["hit@1"] > 0.9
     visit = {"user": ["new"] * 3, "item": [12, 10, 11], "place": [30, 5, 8]}
     assert Recommender.load(run).recommend("new", 1, events=visit)["item"].to_pylist() == ["13"]
+
+
+def test_empty_requests_and_events_of_other_users_change_nothing(model):
+    user = model.users[:1]
+    others = {"user": ["other"], "item": model.items[:1], "behavior": ["buy"], "time": [END]}
+    for events in (others, {name: [] for name in others}):
+        assert model.recommend(user, events=events)["item"] == model.recommend(user)["item"]
+    assert len(model.recommend([], keep_seen=True)) == len(model.score([], [])) == 0
+
+
+def _train_until_the_final_fit(world, settings):
+    from dhsl_dist.training import job
+
+    said = []
+    config = job_settings(*SMALL, *settings)
+    return job.train(config, world, said.append, stop_requested=lambda: "more step" in said[-1])
+
+
+def test_a_job_that_stops_in_the_final_fit_resumes_to_the_same_model(data, run, tmp_path):
+    settings = f"data.dir={data}", f"run.dir={tmp_path}", *JOB
+    assert on_ranks(1, _train_until_the_final_fit, settings) == [False]
+    assert not (tmp_path / "model").exists()
+    ours, theirs = (r / "model/model.json" for r in (train(data, tmp_path, *JOB), run))
+    assert ours.read_bytes() == theirs.read_bytes()  # it has the checksums of the other files

@@ -35,14 +35,15 @@ class StepClock:
             time.perf_counter() - self._started,
             world.seconds_in_collectives - self._in_collectives,
             peak_bytes(world.device),
+            network.step_pairs,
             len(network.data.train),
             float(target.drift) if target else 0,
         ]
         ranks = world.stack(torch.tensor(own, dtype=torch.float64, device=world.device)).cpu()
-        seconds, in_collectives, memory, edges, drift = ranks.T
+        seconds, in_collectives, memory, step_edges, edges, drift = ranks.T
         # The rank that comes last to each collective waits for nobody: its time is the transfer's.
         metrics = {
-            "speed/edges_per_second": edges.sum() / seconds.max(),
+            "speed/edges_per_second": step_edges.sum() / seconds.max(),
             "time/compute": (seconds - in_collectives).mean(),
             "time/communication": in_collectives.min(),
             "time/waiting": in_collectives.mean() - in_collectives.min(),
