@@ -10,6 +10,8 @@ from dhsl_dist.ranking.top_k import Factors
 
 # More than any log count, so that popularity only orders the items that the history leaves level.
 HISTORY_BONUS = 32.0
+# The strongest that we found on real shops, so that the model is not flattered.
+HISTORY_HALF_LIFE, TREND_WEIGHT = 16, 0.1
 
 
 @dataclass(frozen=True)
@@ -40,10 +42,12 @@ class OwnItemsFirst(Popularity):
     """With times, the recent and frequent ones lead; without, those with rarer behaviours."""
 
     def score_history(self, users: Users, items: Nodes, rows: Tensor) -> Tensor:
+        popularity = super().score_history(users, items, rows)
         if users.timed is not None:
-            return 3 * HISTORY_BONUS + recent_and_frequent(users.timed)[rows]
+            own = recent_and_frequent(users.timed, HISTORY_HALF_LIFE)[rows]
+            return 3 * HISTORY_BONUS + own + TREND_WEIGHT * popularity
         patterns = self.roles.patterns(users.history.behaviors[rows])
-        return super().score_history(users, items, rows) + HISTORY_BONUS * patterns
+        return popularity + HISTORY_BONUS * patterns
 
 
 def baselines(roles: BehaviorRoles, has_times: bool) -> dict[str, Popularity]:

@@ -14,7 +14,14 @@ from tools.bench import floor, races, scaling
 def main() -> None:
     use_huge_pages()  # as the commands do; the peers on torch gain from it too
     with_peers = races.paper_step, races.als, races.lightgcn, races.serving
-    alone = floor.floor, scaling.ranks, scaling.shapes, scaling.commands, scaling.large
+    alone = (
+        floor.floor,
+        scaling.whole,
+        scaling.ranks,
+        scaling.shapes,
+        scaling.commands,
+        scaling.large,
+    )
     parts = {part.__name__: part for part in (*with_peers, *alone)}
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter

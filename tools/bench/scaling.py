@@ -19,6 +19,8 @@ from tools.bench.timing import Process, run_process
 LOGS: dict[str, dict] = {
     "tiny": {"users": 100, "items": 50, "events": 1000},
     "1M": {"users": 100_000, "items": 10_000, "events": 1_000_000},
+    "3M": {"users": 300_000, "items": 30_000, "events": 3_000_000},
+    "3M untimed": {"users": 300_000, "items": 30_000, "events": 3_000_000, "times": False},
     "10M": {"users": 1_000_000, "items": 100_000, "events": 10_000_000},
     "50M": {"users": 2_000_000, "items": 200_000, "events": 50_000_000},
     "more items": {"users": 10_000, "items": 100_000, "events": 1_000_000},
@@ -98,6 +100,23 @@ def shapes(_: Path, scratch: Path, turns: int) -> None:
 def large(_: Path, scratch: Path, turns: int) -> None:
     print("A large log")
     measure("50M", scratch, 2, ranks=2)
+
+
+def whole(_: Path, scratch: Path, turns: int) -> None:
+    """One turn, from the file to the exported model, with default settings and two threads."""
+    idle = train("tiny", scratch, "train.steps=2").process.fullest_bytes
+    for log in ("3M", "3M untimed"):
+        folder = scratch / log.replace(" ", "-")
+        shutil.rmtree(folder, ignore_errors=True)
+        preparing, job = prepare(log, scratch), train(log, scratch)
+        expected = estimate(job_settings(), Manifest.read(folder / "data"), 1).memory
+        print(
+            f"  {log}: {preparing.seconds + job.process.seconds:.0f} s, {job.step_seconds:.2f} s a "
+            f"step, {(job.process.fullest_bytes - idle) / GIB:.2f} GiB above an idle rank "
+            f"(estimate {expected / GIB:.2f})"
+        )
+        for line in re.findall(r"^(?:Seconds|Finished|Validation).*", job.process.output, re.M):
+            print(f"    {line}", flush=True)
 
 
 def commands(_: Path, scratch: Path, turns: int) -> None:

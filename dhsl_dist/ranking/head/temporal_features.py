@@ -101,9 +101,9 @@ def pair_feature_names(behaviors: int) -> list[str]:
     return list(pair_features(History.of_events(0, events, Clock(0, 1)), behaviors, 1))
 
 
-def recent_and_frequent(history: History) -> Tensor:
-    """Of each pair: the log of its decayed count. It is the rule that a shop would use."""
-    return _sum(history.pair_rows, history.decayed(LONG), len(history.pairs)).log()
+def recent_and_frequent(history: History, half_life: float = LONG) -> Tensor:
+    """Of each pair: the log of its decayed count."""
+    return _sum(history.pair_rows, history.decayed(half_life), len(history.pairs)).log()
 
 
 def _is_target(history: History, target_bits: int) -> Tensor:
