@@ -176,7 +176,9 @@ class Drill:
 
     def full_disk(self, disk: Path, during: str) -> str:
         run, one = disk / "run", sum(f.stat().st_size for f in checkpoints(self.whole)[0].iterdir())
-        with tmpfs(disk, one * 3 // 2 if during == "a checkpoint write" else one * 8):
+        # The run copies the dataset onto this disk. A file takes whole pages.
+        pinned = sum(f.stat().st_size + 4096 for f in (self.folder / "data").rglob("*.*"))
+        with tmpfs(disk, pinned + (one * 3 // 2 if during == "a checkpoint write" else one * 8)):
             job = self.start(run)
             if during == "logging":
                 wait_until(lambda: checkpoints(run), "the first checkpoint", every=0.001)

@@ -19,9 +19,17 @@ class StopSignals:
     @contextmanager
     def caught(self) -> Iterator[None]:
         handlers = {number: signal.signal(number, self._note) for number in SIGNALS}
-        yield  # after a failure the process ends
-        if not self.received():  # or the echo would kill a rank as it exits
-            for number, handler in handlers.items():
+        stopping = False
+        try:
+            yield
+            stopping = self.received()
+        except SystemExit:
+            stopping = self.received()
+            raise
+        finally:
+            # The signal's echo must not kill a rank that has saved. But after a failure, the
+            # launcher's SIGTERM must end the rank before it adds an error of its own.
+            for number, handler in handlers.items() if not stopping else ():
                 signal.signal(number, handler)
 
     def _note(self, number: int, _: object) -> None:

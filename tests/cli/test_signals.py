@@ -19,3 +19,10 @@ def _signal_three_times(world):
 
 def test_a_later_ctrl_c_does_not_wait_for_the_save():
     on_ranks(1, _signal_three_times)
+
+
+def test_after_a_failure_the_launchers_signal_ends_the_rank():
+    before = signal.getsignal(signal.SIGTERM)
+    with pytest.raises(RuntimeError), signals.StopSignals().caught():
+        raise RuntimeError("another rank is gone")
+    assert signal.getsignal(signal.SIGTERM) == before
